@@ -1,0 +1,118 @@
+"""Showing how far the runs are. It reads the store, so it works the same with and without Ray."""
+
+import threading
+import time
+from collections.abc import Sequence
+from typing import Self
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.text import Text
+
+from mers_ray.cli.estimate import Estimate
+from mers_ray.cli.terminal import duration
+from mers_ray.learner.job import Job
+from mers_ray.plan.workload import pieces
+from mers_ray.results.rows import run_name
+from mers_ray.store.folder import Store
+
+POLL_SECONDS = 0.5
+LOG_LINE_SECONDS = 15.0, 600.0  # without a terminal, lines come ever more rarely
+MOST_RUNS_SHOWN = 8
+
+
+class Progress:
+    def __init__(self, console: Console, store: Store, jobs: Sequence[Job], varying: Sequence[str]) -> None:
+        self._console, self._store = console, store
+        self._jobs = {job.run_id: job for job in jobs}
+        self._names = {job.run_id: run_name(job.config.settings, varying) for job in jobs}
+        self._pieces = {job.run_id: pieces(job) for job in jobs}
+        self._estimate = Estimate(
+            piece
+            for run_id, all_pieces in self._pieces.items()
+            for done in [self._episodes_done(run_id)]
+            for piece in all_pieces
+            if piece.episode >= done and not (piece.shared and store.has_shared(piece.key))
+        )
+        self._active: dict[str, None] = {}
+        self._finished = self._failed = 0
+        self._guard = threading.Lock()
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._show, daemon=True)
+        self._live = Live(
+            console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
+        )
+
+    def __enter__(self) -> Self:
+        if self._console.is_terminal:
+            self._live.start()
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.set()
+        self._thread.join()
+        self._live.stop()
+        self._active.clear()
+
+    def active(self) -> list[str]:
+        return list(self._active)
+
+    def started(self, run_id: str) -> None:
+        with self._guard:
+            self._active[run_id] = None
+
+    def ended(self, run_id: str) -> None:
+        with self._guard:
+            self._describe(run_id)
+            self._active.pop(run_id, None)
+            if self._episodes_done(run_id) == self._jobs[run_id].scenario.episodes:
+                self._finished += 1
+                return
+            self._failed += 1
+            for piece in self._pieces[run_id]:
+                if not piece.shared:
+                    self._estimate.drop(piece.key)
+        self._console.print(f"Failed: {self._names[run_id]}")
+
+    def _show(self) -> None:
+        began = printed = time.monotonic()
+        announced = False
+        while not self._stop.wait(POLL_SECONDS):
+            with self._guard:
+                now = time.monotonic()
+                runs = [self._describe(run_id) for run_id in self._active]
+                left = self._estimate.seconds_left(now)
+                headline = self._headline(now - began, left)
+            if left is not None and not announced:
+                self._console.print(f"First estimate: {duration(left)} to go.")
+                announced = True
+            if self._console.is_terminal:
+                lines = [Text(line, no_wrap=True, overflow="ellipsis") for line in runs[:MOST_RUNS_SHOWN]]
+                self._live.update(Group(Text(headline, style="bold"), *lines), refresh=True)
+            elif now - printed >= min(max(LOG_LINE_SECONDS[0], (now - began) / 10), LOG_LINE_SECONDS[1]):
+                self._console.print(";".join([headline, *runs[:1]]))
+                printed = now
+
+    def _headline(self, elapsed: float, left: float | None) -> str:
+        failed = f", {self._failed} failed" if self._failed else ""
+        remaining = "starting" if left is None else f"about {duration(left)} left"
+        share = self._estimate.share_done()
+        return f"{self._finished}/{len(self._jobs)} runs{failed}, {share:.0%} in {duration(elapsed)}, {remaining}"
+
+    def _describe(self, run_id: str) -> str:
+        """Also brings the estimate up to date with the run."""
+        done, progress, doing = self._episodes_done(run_id), self._store.progress(run_id), ""
+        episodes = self._jobs[run_id].scenario.episodes
+        for piece in self._pieces[run_id]:
+            if progress and piece.key == progress["stage"]:
+                self._estimate.advance(piece.key, progress["fraction"], progress["seconds"])
+                if piece.episode >= done and progress["fraction"] < 1:
+                    doing = f"{piece.label} {progress['fraction']:.0%}"
+            if piece.episode < done:
+                self._estimate.advance(piece.key, 1.0)
+        return f"  episode {min(done + 1, episodes)}/{episodes} {doing:<13} {self._names[run_id]}"
+
+    def _episodes_done(self, run_id: str) -> int:
+        record = self._store.record(run_id)
+        return len(record.episodes) if record else 0

@@ -1,0 +1,69 @@
+"""What the user sees, and where everything else goes."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import IO
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+
+from mers_ray.results.summary import Table
+
+
+def make_console(file: IO[str] | None = None) -> Console:
+    """Users' text is printed as it is, and never read as markup."""
+    return Console(file=file, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+@contextmanager
+def chatter_to(log: Path | None) -> Iterator[Console]:
+    """Send all output to `log`, that of C++ and child processes too. The console still reaches the user."""
+    streams = sys.stdout, sys.stderr
+    for stream in streams:
+        stream.flush()
+    saved = os.dup(1), os.dup(2)
+    with (
+        open(os.dup(1), "w", encoding=sys.stdout.encoding, errors="replace") as terminal,
+        (log or Path(os.devnull)).open("a", encoding="utf-8") as file,
+    ):
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+        try:
+            with redirect_stdout(sys.__stdout__), redirect_stderr(sys.__stderr__):
+                yield make_console(terminal)
+        finally:
+            for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
+                stream.flush()
+            for number, descriptor in enumerate(saved, start=1):
+                os.dup2(descriptor, number)
+                os.close(descriptor)
+
+
+def print_tables(console: Console, tables: dict[str, Table], metric: str) -> None:
+    for name, table in tables.items():
+        sizes = sorted({size for cells in table.values() for size in cells})
+        shown = RichTable("selector", box=box.SIMPLE_HEAD, show_edge=False)
+        for size in sizes:
+            shown.add_column(f"buffer {size}", justify="right")
+        for arm, cells in table.items():
+            shown.add_row(arm, *(str(cells.get(size, "")) for size in sizes))
+        console.print(f"\n{name}: {metric}, mean ± standard error over seeds", style="bold")
+        # At its natural width: rich would cut digits off to fit the terminal.
+        shown.width = console.measure(shown, options=console.options.update_width(10_000)).maximum
+        console.print(shown, crop=False)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    if seconds < 90 * 60:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h" if seconds < 48 * 3600 else f"{seconds / 86400:.1f} days"

@@ -1,0 +1,31 @@
+"""Errors that are the user's to mend. Commands print them without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Bad input, found before any training."""
+
+
+class SettingError(InputError):
+    """One bad setting. The planner adds the file that the key came from."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(key, problem)
+        self.key, self.problem = key, problem
+
+    def __str__(self) -> str:
+        return f"{self.key}: {self.problem}"
+
+
+def suggest(word: object, choices: Iterable[str]) -> str:
+    """A sentence with the nearest choice or, when none is near, with the first few."""
+    choices = sorted(choices)
+    if nearest := get_close_matches(str(word).lower(), choices, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {', '.join(choices[:25])}{', …' if len(choices) > 25 else ''}."
+
+
+def one_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"

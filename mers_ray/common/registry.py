@@ -1,0 +1,86 @@
+"""The one door for data sets, methods, embeddings and selectors, built in or plugged in."""
+
+import importlib
+import pkgutil
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import ClassVar, TypeVar
+
+from mers_ray.common.errors import InputError, SettingError, suggest
+from mers_ray.common.settings import Settings
+
+BUILT_IN_PACKAGES = {
+    "data": "mers_ray.data",
+    "method": "mers_ray.methods",
+    "embeddings": "mers_ray.embeddings",
+    "selector": "mers_ray.selectors",
+}
+
+
+class Component(Settings):
+    """An algorithm whose fields are its settings."""
+
+    section: ClassVar[str]  # its key in a sweep file
+    takes_argument: ClassVar[bool] = False  # named `NAME:ARGUMENT`, as in `timm:resnet50`
+
+    name: str = ""
+
+    def prepare(self) -> None:
+        """Check and download what is needed, once, before any training."""
+
+
+C = TypeVar("C", bound=Component)
+_registered: dict[str, dict[str, tuple[str, type[Component]]]] = {key: {} for key in BUILT_IN_PACKAGES}
+
+
+def register(name: str) -> Callable[[type[C]], type[C]]:
+    """Make a class available to sweep files under `name`."""
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", name):
+        raise InputError(f'write @register("name") with letters, digits, _ and -, not {name!r}')
+
+    def add(cls: type[C]) -> type[C]:
+        if getattr(cls, "section", None) not in _registered:
+            raise InputError(f"{cls.__name__} must derive from Dataset, Method, Embedding or Selector")
+        if not cls.__module__.startswith("mers_ray."):
+            _import_built_ins(cls.section)
+        if taken := _registered[cls.section].get(_spelling(name)):
+            raise InputError(f"the name '{name}' is taken by {taken[1].__name__}. Choose another.")
+        _registered[cls.section][_spelling(name)] = name, cls
+        return cls
+
+    return add
+
+
+def unregister(module: str) -> None:
+    for entries in _registered.values():
+        for key in [key for key, (_, cls) in entries.items() if cls.__module__ == module]:
+            del entries[key]
+
+
+def registered(base: type[C]) -> dict[str, type[C]]:
+    _import_built_ins(base.section)
+    return {name: cls for name, cls in _registered[base.section].values() if issubclass(cls, base)}
+
+
+def look_up(base: type[C], typed: object) -> tuple[str, type[C]]:
+    """The canonical name and the class for a name as typed: `ER-ACE` finds `er_ace`."""
+    _import_built_ins(base.section)
+    head, colon, argument = str(typed).strip().partition(":")
+    name, cls = _registered[base.section].get(_spelling(head), ("", None))
+    if cls is None or not issubclass(cls, base) or (colon and not cls.takes_argument):
+        raise SettingError(base.section, f"unknown name {typed!r}. {suggest(typed, registered(base))}")
+    if cls.takes_argument and not argument.strip():
+        raise SettingError(base.section, f"write it as {name}:NAME.")
+    return name + colon + argument.strip(), cls
+
+
+def _spelling(name: str) -> str:
+    return re.sub(r"[-_ ]", "", name.lower())
+
+
+@cache
+def _import_built_ins(section: str) -> None:
+    package = importlib.import_module(BUILT_IN_PACKAGES[section])
+    for module in pkgutil.iter_modules(package.__path__):
+        importlib.import_module(f"{package.__name__}.{module.name}")

@@ -1,0 +1,1 @@
+"""Data sets, their split into episodes, and augmentation on the device."""

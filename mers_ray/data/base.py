@@ -1,0 +1,59 @@
+"""What a data set is: settings, and a way to load uint8 images."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from mers_ray.common.registry import Component
+
+
+@dataclass(frozen=True)
+class Splits:
+    """Images are uint8, N × height × width (× channels); labels index `class_names`."""
+
+    train_images: np.ndarray
+    train_labels: np.ndarray
+    test_images: np.ndarray
+    test_labels: np.ndarray
+    class_names: Sequence[str]
+
+
+class Dataset(Component):
+    section: ClassVar[str] = "data"
+    class_count: ClassVar[int | None] = None  # if known, episodes are checked without the data
+
+    episodes: PositiveInt = 10
+    classes: PositiveInt | None = None
+    class_order: Literal["canonical", "seed"] | NonNegativeInt | tuple[int | str, ...] = "canonical"
+    train_per_class: PositiveInt | None = None
+    test_per_class: PositiveInt | None = None
+    validation: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    image_size: Annotated[int, Field(ge=4, le=1024)] | None = None
+    crop_padding: NonNegativeInt | None = None
+    flip: bool = True
+
+    def load(self) -> Splits:
+        raise NotImplementedError(f"the data set '{self.name}' needs a load() method")
+
+    def is_present(self) -> bool:
+        """Whether `load` would succeed without a download."""
+        return True
+
+    def files(self) -> Iterable[Path] | None:
+        """The files that `load` reads: its result is reused while they stand. None loads for every command."""
+        return None
+
+
+# These choose among the loaded images or augment them, so loading does not depend on them.
+SCENARIO_SETTINGS = frozenset(Dataset.model_fields) - {"name", "image_size"}
+
+
+def cache_folder() -> Path:
+    """One folder per user, for downloads and decoded images."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "mers_ray"
+    return Path(os.environ.get("MERS_RAY_CACHE") or default).expanduser().resolve()

@@ -1,0 +1,67 @@
+"""The base of data sets that are downloaded to the user's cache, unless `root` points to a copy."""
+
+from pathlib import Path
+from typing import ClassVar
+
+from filelock import FileLock
+
+from mers_ray.common.errors import SettingError, one_line
+from mers_ray.data.base import Dataset, Splits, cache_folder
+
+
+class Downloaded(Dataset):
+    folder_name: ClassVar[str]  # the folder that the official archive unpacks to
+    required: ClassVar[tuple[str, ...]]  # what has to be in it
+
+    root: Path | None = None
+
+    def download(self, parent: Path) -> None:
+        raise NotImplementedError
+
+    def read(self, folder: Path) -> Splits:
+        raise NotImplementedError
+
+    @property
+    def folder(self) -> Path:
+        """`root` may name the unpacked folder or its parent."""
+        if self.root is None:
+            return cache_folder() / "downloads" / self.folder_name
+        return self.root if self._is_complete(self.root) else self.root / self.folder_name
+
+    def is_present(self) -> bool:
+        return self._is_complete(self.folder)
+
+    def files(self) -> list[Path]:
+        return [path for path in self.folder.rglob("*") if path.is_file()]
+
+    def load(self) -> Splits:
+        if self.root is None:
+            self._download_once()
+        elif not self.is_present():
+            raise SettingError(
+                "data.root",
+                f"neither {self.root} nor {self.folder} holds {', '.join(self.required)}. "
+                f"Leave data.root out to download {self.name}, or use data.name=folder for image folders.",
+            )
+        return self.read(self.folder)
+
+    def _download_once(self) -> None:
+        parent = cache_folder() / "downloads"
+        parent.mkdir(parents=True, exist_ok=True)
+        unfinished = parent / f".{self.name}.unfinished"
+        with FileLock(parent / f".{self.name}.lock"):
+            if self.is_present() and not unfinished.exists():
+                return
+            unfinished.touch()
+            try:
+                self.download(parent)
+            except (OSError, RuntimeError) as error:
+                raise SettingError(
+                    "data.name",
+                    f"could not download {self.name} ({one_line(error)}). "
+                    f"Set data.root to a folder that holds {self.folder_name}.",
+                ) from error
+            unfinished.unlink()
+
+    def _is_complete(self, folder: Path) -> bool:
+        return all(any(folder.glob(pattern)) for pattern in self.required)

@@ -1,0 +1,1 @@
+"""Embeddings: the spaces in which selectors look at an episode's images."""

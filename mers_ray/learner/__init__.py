@@ -1,0 +1,1 @@
+"""One run: train, evaluate, embed, select and save, episode by episode. Plain PyTorch."""

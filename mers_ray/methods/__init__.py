@@ -1,0 +1,1 @@
+"""Replay methods: the loss of one step, given an incoming batch and draws from the buffer."""

@@ -1,0 +1,51 @@
+"""Maximally interfered retrieval (Aljundi et al., 2019)."""
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+from torch.func import functional_call
+from torch.nn.functional import cross_entropy
+
+from mers_ray.common.errors import SettingError
+from mers_ray.common.registry import register
+from mers_ray.methods.base import Batch, Method, Step
+from mers_ray.methods.er import pooled_cross_entropy
+from mers_ray.training.inference import evaluating
+
+
+@register("mir")
+class Mir(Method):
+    candidates: PositiveInt = 50
+
+    def replay_draws(self, replay_batch_size: int) -> tuple[int, ...]:
+        if replay_batch_size > self.candidates:
+            raise SettingError(
+                "method.candidates",
+                f"MIR cannot replay {replay_batch_size} of {self.candidates} candidates. "
+                "Raise method.candidates, or lower train.replay_batch_size.",
+            )
+        return (self.candidates,)
+
+    def loss(self, step: Step) -> Tensor:
+        (candidates,) = step.replay
+        picks = interference(step, candidates).topk(step.replay_batch_size).indices
+        replay = Batch(candidates.images[picks], candidates.labels[picks])
+        return pooled_cross_entropy(step, step.incoming, replay)
+
+
+def interference(step: Step, candidates: Batch) -> Tensor:
+    """How much each candidate's loss rises under one plain SGD step on the incoming batch."""
+    network = step.network
+    weights = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
+    scratch_statistics = {name: buffer.clone() for name, buffer in network.named_buffers()}
+    logits = functional_call(network, scratch_statistics, step.incoming.images)
+    loss = cross_entropy(logits, step.incoming.labels)
+    gradients = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
+    with evaluating(network):
+        stepped = {name: weights[name] - step.lr * g for name, g in zip(weights, gradients, strict=True)}
+        before = network(candidates.images)
+        after = functional_call(network, stepped, candidates.images)
+        labels = candidates.labels
+        return cross_entropy(after, labels, reduction="none") - cross_entropy(
+            before, labels, reduction="none"
+        )

@@ -1,0 +1,39 @@
+"""One go at finishing a job, under its lock. A failure is recorded in the store."""
+
+import traceback
+from collections.abc import Callable
+
+import torch
+
+from mers_ray.common.errors import one_line
+from mers_ray.learner.job import Job
+from mers_ray.learner.run import Run
+from mers_ray.selectors.request import Request, Selection
+from mers_ray.store.folder import Store
+
+
+class Attempt:
+    def __init__(
+        self, job: Job, store: Store, device: torch.device, rank: Callable[[Request], Selection] | None = None
+    ) -> None:
+        self._lock = store.lock(job.run_id)
+        self._lock.acquire()  # another sweep on this folder may have the same run
+        try:
+            store.clear_failure(job.run_id)
+            self.run = Run(job, store, device, rank)
+        except BaseException:
+            self.close()
+            raise
+
+    def step(self) -> bool:
+        """Do the next episode, if there is one. Returns whether the run has finished."""
+        if not self.run.record.finished:
+            self.run.step()
+        return self.run.record.finished
+
+    def close(self) -> None:
+        self._lock.release()
+
+
+def record_failure(store: Store, run_id: str, error: BaseException) -> None:
+    store.save_failure(run_id, one_line(error), "".join(traceback.format_exception(error)))

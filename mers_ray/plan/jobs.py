@@ -1,0 +1,113 @@
+"""Joining planned runs with their data, and checking what can be checked before any training."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mers_ray.common.errors import InputError, SettingError, one_line
+from mers_ray.common.randomness import seeded_globals
+from mers_ray.data.base import Dataset
+from mers_ray.data.decoded import Decoded, open_decoded, source_key
+from mers_ray.data.scenario import Scenario
+from mers_ray.learner.job import Job
+from mers_ray.plan.entries import Origin, flatten_all
+from mers_ray.plan.planner import Plan, PlannedRun, located
+from mers_ray.plan.plugins import load_plugins
+from mers_ray.plan.resolve import resolve
+from mers_ray.training.networks import Backbone, ModelSettings, check_timm_name
+
+
+class ChangedError(RuntimeError):
+    """A worker would not run what was planned, so its result must not be stored under that id."""
+
+    def __init__(self) -> None:
+        super().__init__("code or data changed after the sweep started. Start the sweep again.")
+
+
+def make_jobs(plan: Plan, runs: Sequence[PlannedRun] | None = None) -> dict[Job, PlannedRun]:
+    """Settings that differ only in how they name the same samples give one job."""
+    decoded: dict[str, Decoded] = {}
+    scenarios: dict[tuple[str, int], Scenario] = {}
+    jobs: dict[str, tuple[Job, PlannedRun]] = {}
+    for run in plan.runs if runs is None else runs:
+        data, seed = run.config.data, run.config.seed
+        key = repr(data), seed if data.class_order == "seed" else 0
+        if key not in scenarios:
+            with located(plan.sweep, run.entries):
+                if (source := source_key(data)) not in decoded:
+                    decoded[source] = _open(data)
+                scenarios[key] = Scenario(data, decoded[source], seed)
+        job = Job(run.config, scenarios[key])
+        jobs.setdefault(job.run_id, (job, run))
+    return dict(jobs.values())
+
+
+def prepare(plan: Plan, jobs: dict[Job, PlannedRun]) -> None:
+    """Download weights, and try each network on the data's shape."""
+    done = set()
+    for job, run in jobs.items():
+        config = job.config
+        model = config.model, job.scenario.image_shape, min(config.train.batch_size, 2)
+        with located(plan.sweep, run.entries):
+            if model not in done:
+                _try_model(*model)
+            for component in config.components.values():
+                if repr(component) not in done:
+                    component.prepare()
+                    done.add(repr(component))
+        done.add(model)  # type: ignore[arg-type]
+
+
+def check_model_names(plan: Plan) -> None:
+    """The part of `prepare` that needs no data and no download."""
+    for name, run in {run.config.model.name: run for run in plan.runs}.items():
+        with located(plan.sweep, run.entries):
+            check_timm_name("model.name", name)
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """A job as plain values, from which a worker builds it again with its own copy of the code."""
+
+    run_id: str
+    settings: dict[str, Any]
+    data_key: str
+    plugins: tuple[Path, ...]
+
+    def job(self) -> Job:
+        load_plugins_once(self.plugins)
+        config, _ = resolve(flatten_all(self.settings, Origin("", "", Path())), bf16=False)
+        job = Job(config, Scenario(config.data, open_decoded(config.data, self.data_key), config.seed))
+        if job.run_id != self.run_id:
+            raise ChangedError
+        return job
+
+
+load_plugins_once = cache(load_plugins)
+
+
+def _open(data: Dataset) -> Decoded:
+    try:
+        return open_decoded(data)
+    except InputError:
+        raise
+    except Exception as error:
+        raise SettingError("data.name", f"could not load '{data.name}' ({one_line(error)}).") from error
+
+
+def _try_model(settings: ModelSettings, shape: tuple[int, ...], batch_size: int) -> None:
+    check_timm_name("model.name", settings.name)
+    height, width, channels = shape
+    try:
+        with seeded_globals(0), torch.no_grad():
+            Backbone(settings, shape)(torch.zeros(batch_size, channels, height, width))
+    except Exception as error:
+        raise SettingError(
+            "model.name",
+            f"could not {'download and ' if settings.pretrained else ''}run {settings.name} on {width}×{height} "
+            f"images ({one_line(error)}). Choose another model, or raise data.image_size or train.batch_size.",
+        ) from error

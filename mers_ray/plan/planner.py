@@ -1,0 +1,118 @@
+"""A sweep's unique runs. Planning needs no data, Ray or MLflow."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from mers_ray.common.errors import InputError, SettingError
+from mers_ray.common.hardware import Hardware
+from mers_ray.learner.config import RunConfig
+from mers_ray.plan.entries import Entries, Origin
+from mers_ray.plan.grid import check_exclude, expand
+from mers_ray.plan.resolve import resolve
+from mers_ray.plan.resources import Resources, ResourceSettings, fit_resources
+from mers_ray.plan.sweep_file import SweepFile
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    config: RunConfig
+    entries: Entries
+
+
+@dataclass(frozen=True)
+class Plan:
+    sweep: SweepFile
+    resources: Resources
+    runs: list[PlannedRun]
+
+
+def make_plan(sweep: SweepFile, machines: Sequence[Hardware]) -> Plan:
+    with located(sweep, {f"resources.{key}": entry for key, entry in sweep.resources.items()}):
+        typed = ResourceSettings.parse(
+            "resources", {key: entry.value for key, entry in sweep.resources.items()}
+        )
+        resources = fit_resources(typed, machines)
+    check_exclude(sweep)
+    runs: dict[str, PlannedRun] = {}
+    used: set[tuple[str, Origin]] = set()
+    for entries in expand(sweep):
+        with located(sweep, entries):
+            config, keys = resolve(entries, resources.bf16)
+        runs.setdefault(repr(sorted(config.settings.items())), PlannedRun(config, entries))
+        used.update(_effective(entries, keys))
+    if not runs:
+        raise InputError(
+            f"{sweep.path}: exclude: no combination is left. Remove a rule, or --set other values."
+        )
+    _check_all_used(sweep, used)
+    return Plan(sweep, resources, list(runs.values()))
+
+
+@contextmanager
+def located(sweep: SweepFile, entries: Entries) -> Iterator[None]:
+    """Turn an error about a key into one that says where the key stands."""
+    try:
+        yield
+    except SettingError as error:
+        key = error.key.removesuffix(".name")
+        inside = [entry for name, entry in entries.items() if name.startswith(f"{key}.") and "." in key]
+        for entry in [entries[key]] if key in entries else inside:
+            raise entry.origin.error(error.problem) from None
+        raise InputError(f"{sweep.path}: {error}") from None
+
+
+def _effective(entries: Entries, keys: set[str]) -> Iterable[tuple[str, Origin]]:
+    return ((key, entry.origin) for key, entry in entries.items() if key in keys)
+
+
+def _check_all_used(sweep: SweepFile, used: set[tuple[str, Origin]]) -> None:
+    axes = [value for values in (*sweep.grid.values(), *sweep.overrides.values()) for value in values]
+    unused = [
+        (key, entry.origin)
+        for layer in (sweep.base, *axes, *sweep.include)
+        for key, entry in layer.items()
+        if (key, entry.origin) not in used and not entry.origin.inherited
+    ]
+    # A value that another replaces, or that `exclude` removes, is no slip as long as its key has a use.
+    # But a setting inside `{name: …}` is meant for that very component.
+    keys = {key for key, _ in used}
+    unused = [(key, origin) for key, origin in unused if key not in keys or _is_inline(key, origin, used)]
+    if unused and sweep.overrides:
+        # Nor is it a slip if only `--set` has taken its use away.
+        unpinned = {key: values for key, values in sweep.overrides.items() if key not in sweep.grid}
+        for wider in replace(sweep, overrides={}), replace(sweep, overrides=unpinned):
+            usable = _used_in(wider)
+            unused = [item for item in unused if item not in usable]
+    for key, origin in unused:
+        raise origin.error(f"no run of this sweep uses {key}. Remove it, or add {_user_of(key)}.")
+
+
+def _is_inline(key: str, origin: Origin, used: set[tuple[str, Origin]]) -> bool:
+    section, dot, field = key.partition(".")
+    beside = replace(origin, place=origin.place.removesuffix(field) + "name")
+    return bool(dot) and not origin.place.startswith("base") and (section, beside) in used
+
+
+def _used_in(sweep: SweepFile) -> set[tuple[str, Origin]]:
+    used: set[tuple[str, Origin]] = set()
+    for entries in expand(sweep):
+        try:
+            used.update(_effective(entries, resolve(entries, bf16=False)[1]))
+        except SettingError:  # a file may be incomplete without its `--set`
+            used.update(_effective(entries, set(entries)))
+    return used
+
+
+def _user_of(key: str) -> str:
+    section = key.partition(".")[0]
+    if key.startswith("selector.alpha"):
+        return "a coverage selector with two or more embeddings"
+    if key == "embeddings":
+        return "a selector that uses embeddings"
+    return {
+        "ssl": "a self-supervised embedding, such as simclr",
+        "embeddings": "that embedding, with a selector that uses embeddings",
+        "model": "a ResNet that is trained from scratch",
+        "data": "a data set that has this setting",
+    }.get(section, f"a {section} that uses it")

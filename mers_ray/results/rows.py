@@ -1,0 +1,85 @@
+"""One row for each run: the settings that tell it apart, and its metrics."""
+
+import csv
+import io
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mers_ray.results.metrics import final_metrics
+from mers_ray.store.files import atomic_write
+from mers_ray.store.records import RunRecord
+
+ALWAYS_SHOWN = {"method": "", "selector": "none", "embeddings": "", "buffer_size": 0, "seed": 0}
+METRICS = ("faa", "aaa", "forgetting", "train_seconds", "ssl_seconds", "select_seconds", "flops")
+
+FlatSettings = Mapping[str, Any]
+
+
+def varying_keys(runs: Sequence[FlatSettings]) -> list[str]:
+    """The other settings that have more than one value among the runs that use them."""
+    values = defaultdict(set)
+    for settings in runs:
+        for key, value in settings.items():
+            values[key].add(repr(value))
+    keys = {key for key in values if len(values[key]) > 1 and key not in ALWAYS_SHOWN}
+    # A per-embedding setting is one column if it is always equal for all embeddings, and else one for each.
+    for whole in {_whole(key) for key in values if _whole(key) != key}:
+        parts = {key for key in values if _whole(key) == whole != key}
+        always_whole = all(whole in settings for settings in runs if not parts.isdisjoint(settings))
+        keys -= parts if always_whole else {whole}
+    # What is left of the difference lies in which keys the runs have.
+    groups = defaultdict(list)
+    for settings in runs:
+        groups[repr([settings.get(key) for key in (*ALWAYS_SHOWN, *sorted(keys))])].append(settings)
+    for group in groups.values():
+        keys |= {key for settings in group[1:] for key in settings.keys() ^ group[0].keys()}
+    return sorted(keys)
+
+
+def result_row(settings: FlatSettings, record: RunRecord, varying: Iterable[str] = ()) -> dict[str, Any]:
+    shown = {key: settings.get(key, absent) for key, absent in ALWAYS_SHOWN.items()}
+    others = {key: cell_value(settings, key) for key in varying}
+    return {"run_id": record.run_id, **shown, **others, **final_metrics(record)}
+
+
+def cell_value(settings: FlatSettings, key: str) -> Any:
+    """Empty if the run does not use the setting."""
+    value = settings.get(key, "")
+    return "auto" if value is None else str(value) if isinstance(value, list) else value
+
+
+def run_name(settings: FlatSettings, varying: Iterable[str] = ()) -> str:
+    others = [f"{key}={cell_value(settings, key)}" for key in varying if key in settings]
+    words = [settings["method"], arm_name(settings), f"buffer={settings['buffer_size']}", *others]
+    return " ".join([*words, f"seed={settings['seed']}"])
+
+
+def arm_name(settings: FlatSettings) -> str:
+    selector = settings.get("selector", "none")
+    name = f"{selector}({settings['embeddings']})" if settings.get("embeddings") else selector
+    return "no replay" if selector == "none" else name
+
+
+def write_results(path: Path, rows: Iterable[Mapping[str, Any]], varying: Iterable[str]) -> None:
+    write_csv(path, ["run_id", *ALWAYS_SHOWN, *varying, *METRICS], rows)
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(_as_text, columns))
+    writer.writerows([_as_text(row[column]) for column in columns] for row in rows)
+    with atomic_write(path) as file:
+        file.write(text.getvalue().encode())
+
+
+def _as_text(value: Any) -> Any:
+    """A spreadsheet would run text with such a start as a formula."""
+    return f"'{value}" if isinstance(value, str) and re.match(r"[=+\-@\t\r]", value) else value
+
+
+def _whole(key: str) -> str:
+    return ".".join(key.split(".", 2)[:2]) if key.startswith("selector.") else key

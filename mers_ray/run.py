@@ -1,0 +1,78 @@
+"""Do one run in this process, without Ray or MLflow, and print its results row as JSON."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+
+from mers_ray.cli.command import FAILED, FINISHED, exit_code, make_folder, sweep_file_parser
+from mers_ray.cli.overview import print_failures, print_plan
+from mers_ray.cli.progress import Progress
+from mers_ray.cli.terminal import make_console
+from mers_ray.common.errors import InputError
+from mers_ray.common.hardware import set_up_torch, this_machine
+from mers_ray.learner.job import Job
+from mers_ray.plan.attempt import Attempt, record_failure
+from mers_ray.plan.jobs import make_jobs, prepare
+from mers_ray.plan.planner import Plan, make_plan
+from mers_ray.plan.status import finished_record, read_status
+from mers_ray.plan.sweep_file import read_sweep
+from mers_ray.results.rows import ALWAYS_SHOWN, result_row, varying_keys
+from mers_ray.store.folder import Store
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = sweep_file_parser("mers_ray.run", __doc__).parse_args(argv)
+    return exit_code(lambda: _run(arguments))
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    machines = [this_machine()]
+    plan = make_plan(read_sweep(arguments.file, arguments.set), machines)
+    _require_one_run(plan)
+    jobs, store, console = make_jobs(plan), Store(arguments.out), make_console(sys.stderr)
+    (job,) = jobs
+    status = read_status(store, jobs)
+    print_plan(console, plan, machines, 1, status)
+    if status.unfinished:
+        prepare(plan, jobs)
+        make_folder(store.root)
+        store.clear_progress(job.run_id)
+        with Progress(console, store, [job], []) as progress:
+            progress.started(job.run_id)
+            _finish(job, store, plan)
+    if not (record := finished_record(store, job)):
+        print_failures(console, store, [job], [])
+        return FAILED
+    print(json.dumps(result_row(job.config.settings, record)))
+    return FINISHED
+
+
+def _finish(job: Job, store: Store, plan: Plan) -> None:
+    device = set_up_torch(plan.resources.cpus, plan.resources.gpus > 0, job.config.train.deterministic)
+    try:
+        with closing(Attempt(job, store, device)) as attempt:
+            while not attempt.step():
+                pass
+    except Exception as error:
+        record_failure(store, job.run_id, error)
+
+
+def _require_one_run(plan: Plan) -> None:
+    if len(plan.runs) == 1:
+        return
+    runs = [run.config.settings for run in plan.runs]
+    keys = [key for key in ALWAYS_SHOWN if len({run[key] for run in runs if key in run}) > 1] + varying_keys(
+        runs
+    )
+    axes = [key for key in keys if key in plan.sweep.grid] or keys
+    pins = " ".join(f"--set {key}={next(run[key] for run in runs if key in run)}" for key in axes)
+    raise InputError(
+        f"{plan.sweep.path}: grid: it has {len(runs):,} runs, and mers_ray.run does one. "
+        f"Pin the axes, as in {pins}, or use mers_ray.sweep."
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(main())

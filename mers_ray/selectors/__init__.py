@@ -1,0 +1,1 @@
+"""Selectors: each ranks the images of one class for the buffer."""

@@ -1,0 +1,83 @@
+"""The selectors as one function, for use in any training loop."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mers_ray.common.errors import InputError, SettingError, suggest
+from mers_ray.common.randomness import seeded_globals, stream
+from mers_ray.common.registry import look_up
+from mers_ray.common.settings import Usage
+from mers_ray.selectors.base import Candidates, Selector
+from mers_ray.selectors.coverage import OTHERS, CoverageSelector
+from mers_ray.selectors.request import rank_class
+from mers_ray.selectors.space import Space
+
+Array = np.ndarray | Tensor
+Embeddings = Mapping[str, Array] | Array
+
+
+def select(
+    embeddings: Embeddings,
+    budget: int,
+    selector: str = "maxherding",
+    *,
+    seed: int = 0,
+    episode: Embeddings | None = None,
+    **settings: Any,
+) -> Any:
+    """Rank the points of one class, and return the best `min(budget, n)` indices, best first.
+
+    `embeddings` maps names to n × d arrays or tensors; a lone array is named `model`. Tensors are worked
+    on where they lie and give a tensor, and arrays give an array. `episode` has the same embeddings of all
+    the episode's classes, for `sigma="episode"`; without it the class stands in. `seed` breaks ties.
+    `settings` are the selector's, such as `sigma`, `delta` and `alpha`.
+    """
+    if isinstance(budget, bool) or not isinstance(budget, Integral) or budget < 0:
+        raise InputError(f"budget: expected a whole number from 0 up, found {budget!r}.")
+    arrays = _named(embeddings)
+    device = next((array.device for array in arrays.values() if isinstance(array, Tensor)), None)
+    spaces = _spaces(arrays, device)
+    sizes = {name: space.size for name, space in spaces.items()}
+    if len(set(sizes.values())) != 1:
+        raise InputError(f"embeddings: expected one or more, with equal numbers of rows, found {sizes}.")
+    wider = spaces if episode is None else _spaces(_named(episode), device)
+    if wider.keys() != spaces.keys():
+        raise InputError(f"episode: expected the embeddings {list(spaces)}, found {list(wider)}.")
+
+    name, cls = look_up(Selector, selector)
+    chosen = cls.parse("", {**settings, "name": name})
+    if isinstance(chosen, CoverageSelector):
+        _check_names(settings, tuple(spaces))
+    chosen.used_settings(Usage(tuple(spaces)))  # refuses settings that make no sense together
+    candidates = Candidates(max(sizes.values()), spaces, wider, stream(seed, "selection"))
+    with seeded_globals(seed, "selection"):
+        ranking = np.array(rank_class(chosen, candidates, int(budget)), dtype=np.int64)
+    return ranking if device is None else torch.from_numpy(ranking).to(device)
+
+
+def _named(embeddings: Embeddings) -> Mapping[str, Array]:
+    return embeddings if isinstance(embeddings, Mapping) else {"model": embeddings}
+
+
+def _spaces(arrays: Mapping[str, Array], device: torch.device | None) -> dict[str, Space]:
+    spaces = {}
+    for name, array in arrays.items():
+        vectors = array.detach() if isinstance(array, Tensor) else torch.from_numpy(np.array(array, float))
+        if vectors.ndim != 2 or vectors.shape[1] == 0:
+            raise InputError(f"the embedding '{name}' must be n × d, and is {tuple(vectors.shape)}.")
+        if not vectors.isfinite().all():
+            raise InputError(f"the embedding '{name}' holds NaN or infinity.")
+        spaces[name] = Space(vectors.to(device))
+    return spaces
+
+
+def _check_names(settings: Mapping[str, Any], names: tuple[str, ...]) -> None:
+    for field, value in settings.items():
+        for name in value if isinstance(value, dict) else ():
+            if name not in (*names, OTHERS):
+                raise SettingError(field, f"there is no embedding '{name}'. {suggest(name, names)}")

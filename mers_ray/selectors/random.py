@@ -1,0 +1,23 @@
+"""The paper's "vanilla": a class-balanced random buffer."""
+
+from typing import Any, ClassVar
+
+from mers_ray.common.registry import register
+from mers_ray.common.settings import Usage
+from mers_ray.selectors.base import Candidates, Ranking, Selector
+
+
+@register("random")
+class Random(Selector):
+    uses_embeddings: ClassVar[bool] = False
+
+    # Without a fresh draw, other selectors get credit for merely bringing images that were not over-fitted.
+    redraw: bool = True
+
+    def rank(self, candidates: Candidates, budget: int) -> Ranking:
+        if candidates.first_draw is not None and not self.redraw:
+            return candidates.first_draw
+        return candidates.rng.permutation(candidates.size)[:budget]
+
+    def used_settings(self, usage: Usage) -> dict[str, Any]:
+        return dict(self) if usage.admits_new_classes else {"name": self.name}

@@ -1,0 +1,83 @@
+"""Files that are whole or absent, carry a format version, and load without running code."""
+
+import hashlib
+import json
+import logging
+import os
+import pickle
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import torch
+
+from mers_ray.common.errors import InputError
+
+FORMAT = 1
+
+log = logging.getLogger(__name__)
+
+
+def digest(value: Any) -> str:
+    """A hash of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:24]
+
+
+@contextmanager
+def atomic_write(path: Path, durable: bool = True) -> Iterator[IO[bytes]]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    try:
+        with temporary.open("wb") as file:
+            yield file
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: dict[str, Any], durable: bool = True) -> None:
+    with atomic_write(path, durable) as file:
+        file.write(json.dumps({"format": FORMAT, **content}, default=str).encode())
+
+
+def write_tensors(path: Path, content: dict[str, Any]) -> None:
+    with atomic_write(path) as file:
+        torch.save({"format": FORMAT, **content}, file)
+
+
+def read_json(path: Path) -> dict[str, Any] | None:
+    """The file's content, or None if it is absent or damaged and so has to be computed."""
+    try:
+        content = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except ValueError as error:
+        log.warning("%s is damaged, and will be made again: %s", path, error)
+        return None
+    return _without_version(path, content)
+
+
+def read_tensors(path: Path) -> dict[str, Any] | None:
+    """As `read_json`."""
+    try:
+        file = path.open("rb")
+    except FileNotFoundError:
+        return None
+    try:
+        with file:
+            content = torch.load(file, map_location="cpu", weights_only=True)
+    except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
+        log.warning("%s is damaged, and will be made again: %s", path, error)
+        return None
+    return _without_version(path, content)
+
+
+def _without_version(path: Path, content: dict[str, Any]) -> dict[str, Any]:
+    if (version := content.pop("format")) > FORMAT:
+        raise InputError(f"{path} has format {version}, and this release reads up to {FORMAT}. Upgrade.")
+    return content

@@ -1,0 +1,104 @@
+"""The layout of an output folder's store, and the locks that keep work from being done twice."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from filelock import BaseFileLock, FileLock
+
+from mers_ray.store.files import read_json, read_tensors, write_json, write_tensors
+from mers_ray.store.records import RunRecord
+from mers_ray.store.stage import Stage
+
+
+class Store:
+    def __init__(self, out: Path) -> None:
+        self.root = out.resolve() / "store"
+
+    def lock(self, key: str) -> BaseFileLock:
+        """An operating-system lock, which dies with its holder."""
+        (self.root / "locks").mkdir(parents=True, exist_ok=True)
+        return FileLock(self.root / "locks" / key, thread_local=False)
+
+    def run_ids(self) -> list[str]:
+        return sorted(path.name for path in (self.root / "runs").glob("*-*"))
+
+    def record(self, run_id: str) -> RunRecord | None:
+        content = read_json(self._file(run_id, "run.json"))
+        return RunRecord(**content) if content else None
+
+    def save_record(self, record: RunRecord) -> None:
+        write_json(self._file(record.run_id, "run.json"), record.model_dump(mode="json"))
+
+    def checkpoint(self, run_id: str) -> tuple[RunRecord, dict[str, Any]] | None:
+        content = read_tensors(self._file(run_id, "checkpoint.pt"))
+        return (RunRecord.model_validate_json(content["record"]), content["state"]) if content else None
+
+    def save_episode(self, record: RunRecord, state: dict[str, Any]) -> None:
+        """The checkpoint holds its own copy of the record, so a kill between the writes loses nothing."""
+        checkpoint = self._file(record.run_id, "checkpoint.pt")
+        if not record.finished:
+            write_tensors(checkpoint, {"record": record.model_dump_json(), "state": state})
+        self.save_record(record)
+        self._snapshot(episode_key(record.run_id, len(record.episodes) - 1)).unlink(missing_ok=True)
+        if record.finished:
+            checkpoint.unlink(missing_ok=True)
+            self.clear_progress(record.run_id)
+
+    def failure(self, run_id: str) -> str | None:
+        content = read_json(self._file(run_id, "failure.json"))
+        return content["reason"] if content else None
+
+    def save_failure(self, run_id: str, reason: str, traceback: str) -> None:
+        write_json(self._file(run_id, "failure.json"), {"reason": reason, "traceback": traceback})
+
+    def clear_failure(self, run_id: str) -> None:
+        self._file(run_id, "failure.json").unlink(missing_ok=True)
+
+    def adopted(self, run_id: str) -> str | None:
+        """The id of the result from earlier code that stands in for this run."""
+        content = read_json(self._file(run_id, "adopted.json"))
+        return content["run_id"] if content else None
+
+    def adopt(self, run_id: str, earlier_id: str) -> None:
+        write_json(self._file(run_id, "adopted.json"), {"run_id": earlier_id})
+
+    def stage(self, run_id: str, key: str) -> Stage:
+        return Stage(key, self._snapshot(key), self._file(run_id, "progress.json"))
+
+    def progress(self, run_id: str) -> dict[str, Any] | None:
+        return read_json(self._file(run_id, "progress.json"))
+
+    def clear_progress(self, run_id: str) -> None:
+        self._file(run_id, "progress.json").unlink(missing_ok=True)
+
+    def has_shared(self, key: str) -> bool:
+        return self._shared(key).exists()
+
+    def shared(self, key: str, make: Callable[[], dict[str, Any]], wait: bool = True) -> dict[str, Any]:
+        """A piece that runs have in common. The first to ask makes it.
+
+        The others wait or, with `wait=False`, get `filelock.Timeout`.
+        """
+        if piece := read_tensors(self._shared(key)):
+            return piece
+        with self.lock(key).acquire(blocking=wait):
+            if not (piece := read_tensors(self._shared(key))):
+                piece = make()
+                write_tensors(self._shared(key), piece)
+                self._snapshot(key).unlink(missing_ok=True)
+        return piece
+
+    def _file(self, run_id: str, name: str) -> Path:
+        return self.root / "runs" / run_id / name
+
+    def _shared(self, key: str) -> Path:
+        return self.root / "shared" / f"{key}.pt"
+
+    def _snapshot(self, key: str) -> Path:
+        return self.root / "snapshots" / f"{key}.pt"
+
+
+def episode_key(run_id: str, episode: int) -> str:
+    """The stage in which a run trains by itself."""
+    return f"{run_id}-episode{episode + 1}"

@@ -1,0 +1,33 @@
+"""What the store keeps of a run. docs/store.md describes the files."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+
+class EpisodeRecord(BaseModel):
+    accuracy: list[float]  # percent, on the test images of episodes 1 to this one
+    exemplars: list[list[int]] = []  # for each new class, ranked positions among its training images
+    selector_values: dict[str, list[float]] = {}  # such as `delta.model`, for each class that was ranked
+    train_seconds: float = 0
+    ssl_seconds: float = 0
+    select_seconds: float = 0
+    train_flops: int = 0
+    ssl_flops: int = 0
+    select_flops: int = 0
+    finished_at: float = 0  # Unix time
+
+
+class RunRecord(BaseModel):
+    run_id: str
+    settings: dict[str, Any]  # by dotted key, without those that the run does not use
+    code: dict[str, str]  # a hash for each part
+    data: str  # a hash of the samples
+    classes: list[str]  # in the order of arrival
+    environment: dict[str, str]
+    started_at: float
+    episodes: list[EpisodeRecord] = []
+
+    @property
+    def finished(self) -> bool:
+        return len(self.episodes) == self.settings["data.episodes"]

@@ -1,0 +1,121 @@
+"""Run every combination in a sweep file. The same command again resumes, and skips what is finished."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from rich.console import Console
+
+from mers_ray.cli.command import FAILED, FINISHED, exit_code, make_folder, sweep_file_parser
+from mers_ray.cli.execution import execute
+from mers_ray.cli.overview import command_line, print_failures, print_plan, print_results
+from mers_ray.cli.terminal import chatter_to, counted, make_console
+from mers_ray.cluster.start import joined_ray
+from mers_ray.common.hardware import Hardware, this_machine
+from mers_ray.plan.jobs import check_model_names, make_jobs, prepare
+from mers_ray.plan.planner import Plan, make_plan
+from mers_ray.plan.status import adopt, read_status
+from mers_ray.plan.sweep_file import read_sweep
+from mers_ray.plan.workload import ssl_trainings
+from mers_ray.results.rows import result_row, varying_keys, write_results
+from mers_ray.store.folder import Store
+from mers_ray.tracking.location import is_server, runs_page, tracking_uri
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = sweep_file_parser("mers_ray.sweep", __doc__)
+    parser.add_argument(
+        "--dry-run", action="store_true", help="check the file and count its runs; needs no data"
+    )
+    parser.add_argument("--json", action="store_true", help="with --dry-run, print the counts as JSON")
+    parser.add_argument("--address", help="join this Ray cluster in place of starting one")
+    parser.add_argument("--adopt", action="store_true", help="keep results that earlier code computed")
+    arguments = parser.parse_args(argv)
+    if arguments.json and not arguments.dry_run:
+        parser.error("--json goes with --dry-run")
+    if arguments.adopt and arguments.dry_run:
+        parser.error("--adopt changes the store, so it does not go with --dry-run")
+    return exit_code(lambda: _plan_and_run(arguments))
+
+
+def _plan_and_run(arguments: argparse.Namespace) -> int:
+    sweep = read_sweep(arguments.file, arguments.set)
+    with ExitStack() as stack:
+        machines = [this_machine()]
+        if arguments.address:
+            with chatter_to(None):
+                stack.enter_context(joined_ray(arguments.address))
+                from mers_ray.cluster.nodes import cluster_hardware
+
+                machines = cluster_hardware()
+        plan = make_plan(sweep, machines)
+        return (_dry_run if arguments.dry_run else _run)(plan, machines, arguments)
+
+
+def _dry_run(plan: Plan, machines: list[Hardware], arguments: argparse.Namespace) -> int:
+    check_model_names(plan)
+    present = {data: data.is_present() for data in {run.config.data for run in plan.runs}}
+    without_data = [run for run in plan.runs if not present[run.config.data]]
+    jobs = make_jobs(plan, [run for run in plan.runs if present[run.config.data]])
+    status = read_status(Store(arguments.out), jobs)
+    runs = len(jobs) + len(without_data)
+    trainings = ssl_trainings(run.config for run in [*jobs.values(), *without_data])
+    if arguments.json:
+        print(json.dumps({"runs": runs, "finished": len(status.finished), "ssl_trainings": trainings}))
+        return FINISHED
+    console = make_console()
+    print_plan(console, plan, machines, runs, status)
+    console.print(f"The runs share {counted(trainings, 'self-supervised training')}.")
+    if without_data:
+        names = ", ".join(sorted({run.config.data.name for run in without_data}))
+        console.print(f"The data ({names}) is not on this machine yet, so its runs count as unfinished.")
+    return FINISHED
+
+
+def _run(plan: Plan, machines: list[Hardware], arguments: argparse.Namespace) -> int:
+    out, store = arguments.out, Store(arguments.out)
+    planned = make_jobs(plan)
+    jobs = list(planned)
+    varying = varying_keys([job.config.settings for job in jobs])
+    status = read_status(store, jobs)
+    if arguments.adopt:
+        adopt(store, status)
+        print(f"Adopted {counted(len(status.outdated), 'result')} from earlier code.")
+        status = read_status(store, jobs)
+    prepare(plan, {job: planned[job] for job in status.unfinished})
+    folder = out / plan.sweep.name
+    make_folder(folder)
+
+    with chatter_to(folder / "sweep.log") as console:
+        print_plan(console, plan, machines, len(jobs), status)
+        try:
+            tracker = execute(console, plan, jobs, status.unfinished, varying, out, bool(arguments.address))
+        finally:
+            status = read_status(store, jobs)
+            rows = [
+                result_row(job.config.settings, record, varying) for job, record in status.finished.items()
+            ]
+            write_results(folder / "results.csv", rows, varying)
+        print_results(console, jobs, status, varying)
+        console.print(f"\nEvery run: {folder / 'results.csv'}")
+        _print_tracking(console, arguments, tracker.experiment_id, tracker.problem)
+        if status.unfinished:
+            print_failures(console, store, status.unfinished, varying)
+    return FAILED if status.unfinished else FINISHED
+
+
+def _print_tracking(
+    console: Console, arguments: argparse.Namespace, experiment_id: str | None, problem: str | None
+) -> None:
+    if problem or experiment_id is None:
+        console.print(f"MLflow is not up to date ({problem}). The same command fills it in from the store.")
+    elif is_server(uri := tracking_uri(arguments.out)):
+        console.print(f"MLflow:    {runs_page(uri, experiment_id)}")
+    else:
+        console.print(f"MLflow:    {command_line('mers_ray.ui', arguments.out)}")
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""MLflow: a view of the store, which the driver alone keeps in step."""

@@ -1,0 +1,54 @@
+"""Where a sweep is tracked, and the settings under which MLflow contacts nothing else."""
+
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import quote, unquote, urlsplit
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+QUIET = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "DO_NOT_TRACK": "1",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
+
+
+def tracking_uri(out: Path) -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{quote(str(out.resolve() / 'mlflow.db'))}"
+
+
+def is_server(uri: str) -> bool:
+    return uri.startswith(("http://", "https://"))
+
+
+def without_credentials(text: str) -> str:
+    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
+    return re.sub(r"(?i)\b(password|pwd|token)=[^&\s]*", r"\1=…", text)
+
+
+def open_client(out: Path) -> "MlflowClient":
+    os.environ.update(QUIET)
+    # The driver tries again by itself, and MLflow's own retries would hold it up for minutes.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
+    uri = tracking_uri(out)
+    if is_server(uri) and (parts := urlsplit(uri)).username:
+        # Out of the URI, which MLflow repeats in its messages.
+        os.environ["MLFLOW_TRACKING_USERNAME"] = unquote(parts.username or "")
+        os.environ["MLFLOW_TRACKING_PASSWORD"] = unquote(parts.password or "")
+        uri = without_credentials(uri)
+    from filelock import FileLock
+    from mlflow import MlflowClient
+
+    with FileLock(out / "mlflow.lock"):  # two processes that create the database at once corrupt it
+        return MlflowClient(uri)
+
+
+def runs_page(server: str, experiment_id: str) -> str:
+    """Without `workflowType`, the UI opens its GenAI view, which shows no runs."""
+    return f"{without_credentials(server).rstrip('/')}/#/experiments/{experiment_id}/runs?workflowType=machine_learning"

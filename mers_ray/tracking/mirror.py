@@ -1,0 +1,137 @@
+"""Copying runs from the store to an MLflow experiment. Doing it twice changes nothing."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import TYPE_CHECKING, Any
+
+from mers_ray.results.metrics import average_accuracies, final_metrics
+from mers_ray.results.rows import ALWAYS_SHOWN, FlatSettings, cell_value
+from mers_ray.store.records import RunRecord
+from mers_ray.tracking.location import is_server, open_client, tracking_uri
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
+
+ID_TAG = "run_id"
+STATE_TAG = "mers_ray.logged"
+CURRENT_TAG = "current"  # false once the sweep's file or code no longer gives this run
+MOST_METRICS, MOST_PARAMS = 800, 100  # in one request
+
+
+@dataclass(frozen=True)
+class RunView:
+    record: RunRecord
+    settings: FlatSettings
+    name: str
+    status: str  # RUNNING, FINISHED, FAILED or KILLED
+    failure: str | None = None
+
+    @property
+    def state(self) -> str:
+        return f"{self.status} {len(self.record.episodes)} {self.name}"
+
+
+class Mirror:
+    def __init__(self, out: Path, name: str) -> None:
+        self.client = open_client(out)
+        self.experiment_id = self._experiment(out, name)
+        self._runs: dict[str, tuple[str, dict[str, str]]] = {
+            run.data.tags[ID_TAG]: (run.info.run_id, run.data.tags)
+            for run in all_runs(self.client, self.experiment_id)
+            if ID_TAG in run.data.tags
+        }
+
+    def update(self, view: RunView) -> None:
+        from mlflow.entities import Metric, Param, RunTag
+
+        record = view.record
+        mlflow_id, tags = self._runs.get(record.run_id) or self._create(view)
+        if tags.get(STATE_TAG) == view.state:
+            return
+        logged = int(tags[STATE_TAG].split()[1]) if STATE_TAG in tags else 0
+        if STATE_TAG not in tags:
+            params = [Param(_key(key), value) for key, value in _params(view.settings).items()]
+            for start in range(0, len(params), MOST_PARAMS):
+                self.client.log_batch(mlflow_id, params=params[start : start + MOST_PARAMS])
+        # Timestamps come from the store, so MLflow drops a row that an interrupted update has sent already.
+        metrics = [
+            Metric(_key(key), value, int(record.episodes[step - 1].finished_at * 1000), step)
+            for key, value, step in _metrics(record)
+            if step > logged
+        ]
+        for start in range(0, len(metrics), MOST_METRICS):
+            self.client.log_batch(mlflow_id, metrics=metrics[start : start + MOST_METRICS])
+        if view.status != "RUNNING":
+            ended = int(record.episodes[-1].finished_at * 1000) if record.finished else None
+            self.client.set_terminated(mlflow_id, view.status, ended)
+        elif not tags.get(STATE_TAG, "RUNNING").startswith("RUNNING"):
+            self.client.update_run(mlflow_id, view.status)
+        changed = {"mlflow.runName": view.name, STATE_TAG: view.state}
+        if view.failure or tags.get("failure"):
+            changed["failure"] = (view.failure or "")[:2000]
+        self.client.log_batch(mlflow_id, tags=[RunTag(*item) for item in changed.items()])
+        tags.update(changed)
+
+    def mark_current(self, run_ids: Collection[str]) -> None:
+        """Tell the runs of the sweep as it now stands from those of its earlier code and settings."""
+        for run_id, (mlflow_id, tags) in self._runs.items():
+            if tags.get(CURRENT_TAG) != (wanted := str(run_id in run_ids).lower()):
+                self.client.set_tag(mlflow_id, CURRENT_TAG, wanted)
+                tags[CURRENT_TAG] = wanted
+
+    def _create(self, view: RunView) -> tuple[str, dict[str, str]]:
+        record = view.record
+        tags = {ID_TAG: record.run_id, CURRENT_TAG: "true", "data": record.data}
+        tags |= {f"code.{_key(part)}": code for part, code in record.code.items()}
+        tags |= {f"environment.{key}": value for key, value in record.environment.items()}
+        run = self.client.create_run(self.experiment_id, int(record.started_at * 1000), tags, view.name)
+        self._runs[record.run_id] = run.info.run_id, tags
+        return self._runs[record.run_id]
+
+    def _experiment(self, out: Path, name: str) -> str:
+        experiment = self.client.get_experiment_by_name(name)
+        if experiment is None:
+            artifacts = (
+                None if is_server(tracking_uri(out)) else (out.resolve() / "artifacts" / name).as_uri()
+            )
+            kind = {"mlflow.experimentKind": "custom_model_development"}
+            return self.client.create_experiment(name, artifacts, kind)
+        if experiment.lifecycle_stage == "deleted":  # it would keep its name from being used again
+            self.client.restore_experiment(experiment.experiment_id)
+        return experiment.experiment_id
+
+
+def all_runs(client: "MlflowClient", experiment_id: str) -> Iterator["Run"]:
+    token = None
+    while True:
+        page = client.search_runs([experiment_id], page_token=token)
+        yield from page
+        if not (token := page.token):
+            return
+
+
+def _params(settings: FlatSettings) -> dict[str, str]:
+    return {key: str(value) for key, value in ALWAYS_SHOWN.items()} | {
+        key: str(cell_value(settings, key)) for key in settings
+    }
+
+
+def _metrics(record: RunRecord) -> Iterator[tuple[str, Any, int]]:
+    averages = average_accuracies([episode.accuracy for episode in record.episodes])
+    for step, (episode, average) in enumerate(zip(record.episodes, averages, strict=True), start=1):
+        yield "aa", average, step
+        yield from (
+            (f"accuracy.episode_{j}", value, step) for j, value in enumerate(episode.accuracy, start=1)
+        )
+        yield from ((key, median(values), step) for key, values in episode.selector_values.items())
+    if record.finished:
+        yield from ((key, value, len(averages)) for key, value in final_metrics(record).items())
+
+
+def _key(key: str) -> str:
+    """MLflow allows few characters in a key."""
+    return re.sub(r"[^\w.\-: ]", "_", key)

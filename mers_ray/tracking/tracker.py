@@ -1,0 +1,79 @@
+"""Keeping MLflow in step with the store from a thread, so that a slow or absent server holds up no run."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Self
+
+from mers_ray.common.errors import one_line
+from mers_ray.tracking.location import without_credentials
+from mers_ray.tracking.mirror import Mirror, RunView
+
+INTERVAL_SECONDS = 2.0
+RETRY_SECONDS = 15.0
+
+log = logging.getLogger(__name__)
+
+
+class Tracker:
+    """`view` reads a run from the store, and `active` lists the runs that may have changed."""
+
+    def __init__(
+        self,
+        out: Path,
+        name: str,
+        run_ids: Iterable[str],
+        view: Callable[[str], RunView | None],
+        active: Callable[[], Iterable[str]],
+    ) -> None:
+        self._out, self._name, self._view, self._active = out, name, view, active
+        self._run_ids = list(run_ids)
+        self._pending = dict.fromkeys(self._run_ids)
+        self._guard = threading.Lock()
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._keep_in_step, daemon=True)
+        self._mirror: Mirror | None = None
+        self.experiment_id: str | None = None
+        self.problem: str | None = None  # why MLflow is behind, if it is
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        self._stop.set()
+        self._thread.join(timeout=5 if error_type else None)
+
+    def changed(self, run_id: str) -> None:
+        with self._guard:
+            self._pending[run_id] = None
+
+    def _keep_in_step(self) -> None:
+        while True:
+            is_last = self._stop.is_set()
+            self._catch_up()
+            if is_last:
+                return
+            self._stop.wait(RETRY_SECONDS if self.problem else INTERVAL_SECONDS)
+
+    def _catch_up(self) -> None:
+        with self._guard:
+            due, self._pending = [*self._active(), *self._pending], {}
+        try:
+            if self._mirror is None:
+                self._mirror = Mirror(self._out, self._name)
+                self._mirror.mark_current(
+                    {view.record.run_id for view in map(self._view, self._run_ids) if view}
+                )
+                self.experiment_id = self._mirror.experiment_id
+            for run_id in dict.fromkeys(due):
+                if view := self._view(run_id):
+                    self._mirror.update(view)
+            self.problem = None
+        except Exception as error:
+            # What MLflow holds is unknown now, so the next try reads it again and checks every run.
+            self._mirror, self.problem = None, without_credentials(one_line(error))[:400]
+            log.warning("MLflow is behind: %s", self.problem)
+            for run_id in self._run_ids:
+                self.changed(run_id)

@@ -1,0 +1,1 @@
+"""Networks, and the SGD loop that the classifier and self-supervised training share."""

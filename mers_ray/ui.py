@@ -1,0 +1,114 @@
+"""Serve MLflow's UI for an output folder, to this machine only."""
+
+import argparse
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from http.client import HTTPConnection
+from pathlib import Path
+
+from mers_ray.cli.command import FAILED, FINISHED, INTERRUPTED, exit_code, path_argument
+from mers_ray.common.errors import InputError
+from mers_ray.tracking.location import (
+    QUIET,
+    is_server,
+    open_client,
+    runs_page,
+    tracking_uri,
+    without_credentials,
+)
+
+HOST = "127.0.0.1"
+USUAL_PORT = 5000
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m mers_ray.ui", description=__doc__)
+    parser.add_argument("out", nargs="?", type=path_argument, default=Path("runs"), help="default: runs")
+    parser.add_argument("--port", type=int, help=f"default: {USUAL_PORT}, or any free port if that is taken")
+    arguments = parser.parse_args(argv)
+    return exit_code(lambda: _serve(arguments.out, arguments.port))
+
+
+def _serve(out: Path, wanted_port: int | None) -> int:
+    if is_server(uri := tracking_uri(out)):
+        print(f"MLFLOW_TRACKING_URI names a server, which has its own UI: {without_credentials(uri)}")
+        return FINISHED
+    if (out.resolve().parent / "store").is_dir() and not (out / "store").is_dir():
+        return _serve(out.resolve().parent, wanted_port)  # it was given `runs/NAME`
+    if not (out if os.environ.get("MLFLOW_TRACKING_URI") else out / "mlflow.db").exists():
+        raise InputError(f"there is no {out / 'mlflow.db'}. Run a sweep first, or name its --out folder.")
+    port, log = _free_port(wanted_port), out / "ui.log"
+    command = [
+        sys.executable,
+        "-m",
+        "mlflow",
+        "server",
+        "--host",
+        HOST,
+        "--port",
+        str(port),
+        "--workers",
+        "1",
+    ]
+    with log.open("w") as file:
+        server = subprocess.Popen(
+            [
+                *command,
+                "--no-serve-artifacts",
+                "--default-artifact-root",
+                (out.resolve() / "artifacts").as_uri(),
+            ],
+            env={
+                **os.environ,
+                **QUIET,
+                "MLFLOW_BACKEND_STORE_URI": uri,
+            },  # not an argument: it may hold a password
+            stdout=file,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+    try:
+        experiments = [found for found in open_client(out).search_experiments() if found.experiment_id != "0"]
+        while server.poll() is None and not _answers(port):
+            time.sleep(0.2)
+        if server.poll() is None:
+            for experiment in experiments:
+                print(f"{experiment.name}: {runs_page(f'http://{HOST}:{port}', experiment.experiment_id)}")
+            print("Ctrl-C stops the UI.", flush=True)
+        server.wait()
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGTERM)
+        server.wait()
+    print(f"MLflow's server stopped. See {log}.", file=sys.stderr)
+    return FAILED
+
+
+def _free_port(wanted: int | None) -> int:
+    for port in [USUAL_PORT, 0] if wanted is None else [wanted]:
+        with suppress(OSError, OverflowError), socket.create_server((HOST, port)) as probe:
+            return probe.getsockname()[1]
+    raise InputError(f"--port: cannot listen on {wanted}. Choose another, or leave it out.")
+
+
+def _answers(port: int) -> bool:
+    connection = HTTPConnection(HOST, port, timeout=5)
+    try:
+        connection.request("GET", "/health")
+        return connection.getresponse().status == 200
+    except OSError:
+        return False
+    finally:
+        connection.close()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
