@@ -63,9 +63,7 @@ def _require_one_run(plan: Plan) -> None:
     if len(plan.runs) == 1:
         return
     runs = [run.config.settings for run in plan.runs]
-    keys = [key for key in ALWAYS_SHOWN if len({run[key] for run in runs if key in run}) > 1] + varying_keys(
-        runs
-    )
+    keys = [key for key in ALWAYS_SHOWN if len({run[key] for run in runs if key in run}) > 1] + varying_keys(runs)
     axes = [key for key in keys if key in plan.sweep.grid] or keys
     pins = " ".join(f"--set {key}={next(run[key] for run in runs if key in run)}" for key in axes)
     raise InputError(

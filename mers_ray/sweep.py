@@ -26,9 +26,7 @@ from mers_ray.tracking.location import is_server, runs_page, tracking_uri
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = sweep_file_parser("mers_ray.sweep", __doc__)
-    parser.add_argument(
-        "--dry-run", action="store_true", help="check the file and count its runs; needs no data"
-    )
+    parser.add_argument("--dry-run", action="store_true", help="check the file and count its runs; needs no data")
     parser.add_argument("--json", action="store_true", help="with --dry-run, print the counts as JSON")
     parser.add_argument("--address", help="join this Ray cluster in place of starting one")
     parser.add_argument("--adopt", action="store_true", help="keep results that earlier code computed")
@@ -94,9 +92,7 @@ def _run(plan: Plan, machines: list[Hardware], arguments: argparse.Namespace) ->
             tracker = execute(console, plan, jobs, status.unfinished, varying, out, bool(arguments.address))
         finally:
             status = read_status(store, jobs)
-            rows = [
-                result_row(job.config.settings, record, varying) for job, record in status.finished.items()
-            ]
+            rows = [result_row(job.config.settings, record, varying) for job, record in status.finished.items()]
             write_results(folder / "results.csv", rows, varying)
         print_results(console, jobs, status, varying)
         console.print(f"\nEvery run: {folder / 'results.csv'}")

@@ -26,9 +26,7 @@ def sweep_file_parser(module: str, description: str | None) -> argparse.Argument
         metavar="KEY=VALUE",
         help="change a setting, or pin an axis; the key is dotted and the value is YAML",
     )
-    parser.add_argument(
-        "--out", type=path_argument, default=Path("runs"), help="the output folder (default: runs)"
-    )
+    parser.add_argument("--out", type=path_argument, default=Path("runs"), help="the output folder (default: runs)")
     return parser
 
 
@@ -37,9 +35,7 @@ def make_folder(folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise InputError(
-            f"--out: cannot write to {folder} ({error.strerror}). Choose another folder."
-        ) from error
+        raise InputError(f"--out: cannot write to {folder} ({error.strerror}). Choose another folder.") from error
 
 
 def exit_code(command: Callable[[], int]) -> int:

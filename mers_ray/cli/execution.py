@@ -67,10 +67,8 @@ def execute(
             from mers_ray.cluster.tuner import run_on_tune
 
             if joined:
-                check_nodes(
-                    out, list({(t.data_key, t.run_id.partition("-")[2]): t for t in tickets}.values())
-                )
-            stack.callback(lambda: [tracker.changed(ticket.run_id) for ticket in tickets])
+                check_nodes(out, list({(t.data_key, t.run_id.partition("-")[2]): t for t in tickets}.values()))
+            stack.callback(tracker.changed, *(ticket.run_id for ticket in tickets))
             with progress:
                 at_once = None if joined else plan.resources.at_once  # a cluster may grow
                 run_on_tune(tickets, out, plan.resources, at_once, started, ended)

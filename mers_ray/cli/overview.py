@@ -22,9 +22,7 @@ MOST_FAILURES_SHOWN = 20
 
 def print_plan(console: Console, plan: Plan, machines: Sequence[Hardware], runs: int, status: Status) -> None:
     resources, finished = plan.resources, len(status.finished)
-    console.print(
-        f"{plan.sweep.name}: {counted(runs, 'run')}, {finished:,} finished, {runs - finished:,} to do."
-    )
+    console.print(f"{plan.sweep.name}: {counted(runs, 'run')}, {finished:,} finished, {runs - finished:,} to do.")
     hardware = counted(sum(machine.cpus for machine in machines), "CPU")
     if resources.gpus:
         names = ", ".join(sorted({machine.gpu_name for machine in machines} - {""}))

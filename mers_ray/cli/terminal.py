@@ -27,7 +27,7 @@ def chatter_to(log: Path | None) -> Iterator[Console]:
         stream.flush()
     saved = os.dup(1), os.dup(2)
     with (
-        open(os.dup(1), "w", encoding=sys.stdout.encoding, errors="replace") as terminal,
+        os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="replace") as terminal,
         (log or Path(os.devnull)).open("a", encoding="utf-8") as file,
     ):
         os.dup2(file.fileno(), 1)

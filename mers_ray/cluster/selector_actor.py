@@ -44,9 +44,7 @@ def start_selector_actor(plugins: tuple[Path, ...], resources: Resources) -> Any
         # Calls take turns. In threads they would share the global generators that a plug-in may draw from.
         "max_concurrency": 1,
     }
-    actor: Any = (
-        ray.remote(SelectorActor).options(**options).remote(plugins, resources.cpus, resources.gpus > 0)
-    )
+    actor: Any = ray.remote(SelectorActor).options(**options).remote(plugins, resources.cpus, resources.gpus > 0)
     ray.get(actor.ready.remote())
     return actor
 

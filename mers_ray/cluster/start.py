@@ -61,9 +61,7 @@ def joined_ray(address: str) -> Iterator[None]:
         try:
             _init(address=address)
         except Exception as error:
-            raise InputError(
-                f"--address {address}: could not join a Ray cluster ({one_line(error)})"
-            ) from error
+            raise InputError(f"--address {address}: could not join a Ray cluster ({one_line(error)})") from error
         yield
     finally:
         _shut_down()

@@ -62,6 +62,4 @@ class RunTrainable(tune.Trainable):
         use_gpu = self._resources.gpus > 0 and torch.cuda.is_available()
         device = set_up_torch(self._resources.cpus, use_gpu, job.config.train.deterministic)
         selector = job.config.selector
-        return Attempt(
-            job, self._store, device, partial(rank_remotely, self._actor, selector) if selector else None
-        )
+        return Attempt(job, self._store, device, partial(rank_remotely, self._actor, selector) if selector else None)

@@ -1,5 +1,6 @@
 """Running a sweep's unfinished jobs on Ray Tune."""
 
+import logging
 import math
 import tempfile
 from collections.abc import Callable, Sequence
@@ -61,9 +62,9 @@ def run_on_tune(
     actor = start_selector_actor(tickets[0].plugins, resources)
     # Trials leave room for the actor, or a whole-GPU trial would wait for ever. Ray counts in steps of 1e-4.
     gpus = math.floor(resources.gpus * (1 - GPU_SHARE) * 1e4 + 1e-6) / 1e4
-    trainable = tune.with_parameters(
-        RunTrainable, tickets=tickets, out=out.resolve(), resources=resources, actor=actor
-    )
+    trainable = tune.with_parameters(RunTrainable, tickets=tickets, out=out.resolve(), resources=resources, actor=actor)
+    # It would warn, for each trial, of the log files that `start` has turned off.
+    logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
     try:
         with tempfile.TemporaryDirectory(prefix="mers-ray-tune-", ignore_cleanup_errors=True) as scratch:
             tune.Tuner(

@@ -79,8 +79,7 @@ def _read(key: str) -> Decoded | None:
     try:
         # Copy-on-write, because torch wants writable arrays. Nothing writes, so the pages stay shared.
         train, test = (
-            Split(*(np.load(_path(key, f"{split}_{array}.npy"), mmap_mode="c") for array in ARRAYS))
-            for split in SPLITS
+            Split(*(np.load(_path(key, f"{split}_{array}.npy"), mmap_mode="c") for array in ARRAYS)) for split in SPLITS
         )
     except (FileNotFoundError, ValueError, EOFError):
         return None
@@ -93,9 +92,7 @@ def _write(dataset: Dataset, loaded: Splits) -> str:
     test = _as_split(dataset, loaded.test_images, loaded.test_labels, len(names))
     if train.images.shape[1:] != test.images.shape[1:]:
         raise SettingError("data.name", f"'{dataset.name}' has training and test images of different shapes.")
-    key = digest(
-        [names, *([split.fingerprint(slice(None)), split.labels.tolist()] for split in (train, test))]
-    )
+    key = digest([names, *([split.fingerprint(slice(None)), split.labels.tolist()] for split in (train, test))])
     if _read(key) is None:
         for split_name, split in zip(SPLITS, (train, test), strict=True):
             for array in ARRAYS:
@@ -115,9 +112,7 @@ def _as_split(dataset: Dataset, images: np.ndarray, labels: np.ndarray, class_co
             "They must be uint8, N × height × width, with 1 or 3 channels last.",
         )
     if labels.shape != (len(images),) or not np.isin(labels, np.arange(class_count)).all():
-        raise SettingError(
-            "data.name", f"'{dataset.name}' must give each image one label from 0 to {class_count - 1}."
-        )
+        raise SettingError("data.name", f"'{dataset.name}' must give each image one label from 0 to {class_count - 1}.")
     if (side := dataset.image_size) and images.shape[1:3] != (side, side):
         resized = allocate(len(images), side, side, images.shape[3])
         for source, target in zip(images, resized, strict=True):

@@ -18,9 +18,7 @@ class Scenario:
         order = class_order(dataset, decoded.class_names, seed)
         self.class_names = [decoded.class_names[label] for label in order]
         self.image_shape: tuple[int, ...] = decoded.train.images.shape[1:]
-        self.padding = (
-            min(self.image_shape[:2]) // 8 if dataset.crop_padding is None else dataset.crop_padding
-        )
+        self.padding = min(self.image_shape[:2]) // 8 if dataset.crop_padding is None else dataset.crop_padding
         self.flip = dataset.flip
 
         # For each class, indices into `train_split` and `test_split`.

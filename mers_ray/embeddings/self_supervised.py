@@ -80,9 +80,7 @@ class SelfSupervised(Embedding):
             return np.concatenate([indices[..., None], views], axis=-1)
 
         peak = self.lr * batch_size / REFERENCE_BATCH
-        return Schedule(
-            training.ssl.epochs, draw, lambda done: peak * warmup_cosine(done, training.ssl), seed
-        )
+        return Schedule(training.ssl.epochs, draw, lambda done: peak * warmup_cosine(done, training.ssl), seed)
 
 
 def warmup_cosine(done: float, ssl: SslSettings) -> float:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
 
 CROP_ATTEMPTS = 10
-ASPECT_RANGE = (3 / 4, 4 / 3)
+WIDEST_ASPECT = 4 / 3
 BLUR_SIGMA_RANGE = (0.1, 2.0)
 NO_BLUR = 1e-3
 
@@ -104,7 +104,7 @@ def gaussian_blur(images: Tensor, sigma: Tensor) -> Tensor:
 def _crop_sizes(rng: np.random.Generator, count: int, aspect: float, smallest: float) -> np.ndarray:
     """The first of several draws that fits in the image, or else the whole image."""
     area = rng.uniform(smallest, 1, (CROP_ATTEMPTS, count))
-    ratio = np.exp(rng.uniform(*np.log(ASPECT_RANGE), (CROP_ATTEMPTS, count))) / aspect
+    ratio = np.exp(rng.uniform(-1, 1, (CROP_ATTEMPTS, count)) * np.log(WIDEST_ASPECT)) / aspect
     sizes = np.sqrt([area * ratio, area / ratio])
     fits = (sizes <= 1).all(axis=0)
     return np.where(fits.any(axis=0), sizes[:, fits.argmax(axis=0), np.arange(count)], 1.0)

@@ -15,16 +15,12 @@ class EmbeddingError(ValueError):
     """An embedding returned something that is not a vector for each image."""
 
 
-def embedding_inputs(
-    embedding: Embedding, seed: int, episode: int, training: Training | None
-) -> dict[str, Any]:
+def embedding_inputs(embedding: Embedding, seed: int, episode: int, training: Training | None) -> dict[str, Any]:
     offered = {"seed": derive_seed(seed, "embedding", episode), "training": training}
     return {need: offered[need] for need in embedding.needs if need in offered}
 
 
-def compute_embedding(
-    embedding: Embedding, images: Tensor, given: dict[str, Any], stage: Stage
-) -> dict[str, Any]:
+def compute_embedding(embedding: Embedding, images: Tensor, given: dict[str, Any], stage: Stage) -> dict[str, Any]:
     context = EmbeddingContext(given, stage)
     with seeded_globals(given.get("seed", 0), "embedding"):
         vectors = torch.as_tensor(embedding.embed(images, context)).detach().float().cpu()

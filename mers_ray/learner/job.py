@@ -64,9 +64,7 @@ class Job:
         config = self.config
         training = None
         if config.ssl:
-            training = Training(
-                config.model, config.ssl, config.train.precision == "bf16", self.scenario.flip
-            )
+            training = Training(config.model, config.ssl, config.train.precision == "bf16", self.scenario.flip)
         return embedding_inputs(embedding, config.seed, episode, training)
 
     def new_record(self, device: torch.device) -> RunRecord:

@@ -56,9 +56,7 @@ class Run:
         self.config, self.scenario = work.config, work.scenario
         self._rank = rank
         with seeded_globals(self.config.seed, "initial weights"):
-            backbone = Backbone(
-                self.config.model, self.scenario.image_shape, self.config.train.precision == "bf16"
-            )
+            backbone = Backbone(self.config.model, self.scenario.image_shape, self.config.train.precision == "bf16")
             self.network = Classifier(backbone, len(self.scenario.class_names))
         place(self.network, device)
         self.images = torch.from_numpy(self.scenario.train_split.images).to(device)
@@ -93,9 +91,7 @@ class Run:
         if not self.config.method.admits_new_classes:
             return None
         return [
-            stream(self.config.seed, "first draw", c)
-            .permutation(len(self.scenario.train[c]))[:budget]
-            .tolist()
+            stream(self.config.seed, "first draw", c).permutation(len(self.scenario.train[c]))[:budget].tolist()
             for c, budget in zip(self.scenario.classes(episode), budgets, strict=True)
         ]
 
@@ -123,9 +119,7 @@ class Run:
     ) -> None:
         selector, seed = self.config.selector, derive_seed(self.config.seed, "selection", episode)
         assert selector is not None
-        vectors = {
-            embedding.name: self._embed(embedding, episode, outcome) for embedding in self.config.embeddings
-        }
+        vectors = {embedding.name: self._embed(embedding, episode, outcome) for embedding in self.config.embeddings}
         started = time.monotonic()
 
         def classify(images: Tensor) -> Tensor:
@@ -197,14 +191,8 @@ def budgets_at(config: RunConfig, scenario: Scenario, episode: int) -> list[int]
 
 def selects_after(config: RunConfig, scenario: Scenario, episode: int) -> bool:
     """Not after the last episode, since no metric depends on it, nor when the new classes get no place."""
-    return (
-        episode < scenario.episodes - 1
-        and config.buffer_size > 0
-        and any(budgets_at(config, scenario, episode))
-    )
+    return episode < scenario.episodes - 1 and config.buffer_size > 0 and any(budgets_at(config, scenario, episode))
 
 
 def _quotas_at(config: RunConfig, scenario: Scenario, episode: int) -> list[int]:
-    return quotas(
-        config.buffer_size, [len(images) for images in scenario.train[: scenario.classes(episode).stop]]
-    )
+    return quotas(config.buffer_size, [len(images) for images in scenario.train[: scenario.classes(episode).stop]])

@@ -66,13 +66,9 @@ class Trainer:
         def draw(epoch: int) -> np.ndarray:
             # Replay has its own streams, so all runs at one seed see the same incoming batches.
             order = epoch_batches(stream(seed, "order", episode, epoch), len(incoming), train.batch_size)
-            parts = [
-                rows(incoming[order], np.zeros_like(order), stream(seed, "augmentation", episode, epoch))
-            ]
+            parts = [rows(incoming[order], np.zeros_like(order), stream(seed, "augmentation", episode, epoch))]
             for index, size in enumerate(self.config.replay_draws if len(stored) else ()):
-                slots = replay_batches(
-                    stream(seed, "replay", episode, epoch, index), len(stored), size, len(order)
-                )
+                slots = replay_batches(stream(seed, "replay", episode, epoch, index), len(stored), size, len(order))
                 parts.append(rows(stored[slots], slots, stream(seed, "replay moves", episode, epoch, index)))
             return np.concatenate(parts, axis=1)
 

@@ -39,9 +39,7 @@ class Method(Component):
 
     section: ClassVar[str] = "method"
     default_lr: ClassVar[float] = 0.1
-    admits_new_classes: ClassVar[bool] = (
-        False  # new classes enter the buffer, at random, as an episode starts
-    )
+    admits_new_classes: ClassVar[bool] = False  # new classes enter the buffer, at random, as an episode starts
     stores_logits: ClassVar[bool] = False  # the buffer keeps each exemplar's logits from when it entered
 
     def replay_draws(self, replay_batch_size: int) -> tuple[int, ...]:

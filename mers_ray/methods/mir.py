@@ -46,6 +46,4 @@ def interference(step: Step, candidates: Batch) -> Tensor:
         before = network(candidates.images)
         after = functional_call(network, stepped, candidates.images)
         labels = candidates.labels
-        return cross_entropy(after, labels, reduction="none") - cross_entropy(
-            before, labels, reduction="none"
-        )
+        return cross_entropy(after, labels, reduction="none") - cross_entropy(before, labels, reduction="none")

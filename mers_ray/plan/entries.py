@@ -132,13 +132,9 @@ def _flatten_embeddings(value: Any, origin: Origin) -> Entries:
         names.append(look_up(Embedding, settings.pop("name", None))[0])
         entries |= flatten_all(settings, origin, f"embeddings.{names[-1]}.")
     if not names or len(set(names)) < len(names):
-        raise SettingError(
-            "embeddings", f"list one or more, each once, as in [model, simclr]. Found {names}."
-        )
+        raise SettingError("embeddings", f"list one or more, each once, as in [model, simclr]. Found {names}.")
     # A sum over embeddings has no order, so neither has a run's identity.
-    return {
-        "embeddings": Entry(tuple(sorted(names, key=lambda name: (name != "model", name))), origin)
-    } | entries
+    return {"embeddings": Entry(tuple(sorted(names, key=lambda name: (name != "model", name))), origin)} | entries
 
 
 def _model_name(value: Any) -> Any:

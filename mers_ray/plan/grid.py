@@ -50,11 +50,7 @@ def check_exclude(sweep: SweepFile) -> None:
     for key, entry in (item for rule in sweep.exclude for item in rule.items()):
         offered = [layer[key].value for layer in [sweep.base, *(v for a in axes for v in a)] if key in layer]
         if entry.value not in offered and not entry.origin.inherited:
-            hint = (
-                f"Its values are {list(dict.fromkeys(map(_shown, offered)))}."
-                if offered
-                else "It is no axis."
-            )
+            hint = f"Its values are {list(dict.fromkeys(map(_shown, offered)))}." if offered else "It is no axis."
             raise entry.origin.error(f"no combination has {key} = {_shown(entry.value)}. {hint}")
 
 
@@ -72,9 +68,7 @@ def _agrees(rule: Entries, values: Entries, axes: Axes) -> bool:
     for key, entry in rule.items():
         # `{name: maxherding, sigma: 1}` is another value of the selector axis than `maxherding`.
         parts = key.split(".")
-        whole = (
-            parts[0] in axes and parts[0] in rule and entry.origin.place.startswith(_place(rule, parts[0]))
-        )
+        whole = parts[0] in axes and parts[0] in rule and entry.origin.place.startswith(_place(rule, parts[0]))
         per_embedding = ".".join(parts[:2]) in axes and len(parts) > 2
         if (key in values or whole or per_embedding) and values.get(key) != entry:
             return False
@@ -88,9 +82,7 @@ def _place(rule: Entries, key: str) -> str:
 
 
 def _pins(override: Entries, pinned: Axes) -> Entries:
-    return {
-        key: entry for key, entry in override.items() if key in pinned or key.rpartition(".")[0] in pinned
-    }
+    return {key: entry for key, entry in override.items() if key in pinned or key.rpartition(".")[0] in pinned}
 
 
 def _check_axes(sweep: SweepFile, free: Axes) -> None:

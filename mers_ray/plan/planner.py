@@ -29,9 +29,7 @@ class Plan:
 
 def make_plan(sweep: SweepFile, machines: Sequence[Hardware]) -> Plan:
     with located(sweep, {f"resources.{key}": entry for key, entry in sweep.resources.items()}):
-        typed = ResourceSettings.parse(
-            "resources", {key: entry.value for key, entry in sweep.resources.items()}
-        )
+        typed = ResourceSettings.parse("resources", {key: entry.value for key, entry in sweep.resources.items()})
         resources = fit_resources(typed, machines)
     check_exclude(sweep)
     runs: dict[str, PlannedRun] = {}
@@ -42,9 +40,7 @@ def make_plan(sweep: SweepFile, machines: Sequence[Hardware]) -> Plan:
         runs.setdefault(repr(sorted(config.settings.items())), PlannedRun(config, entries))
         used.update(_effective(entries, keys))
     if not runs:
-        raise InputError(
-            f"{sweep.path}: exclude: no combination is left. Remove a rule, or --set other values."
-        )
+        raise InputError(f"{sweep.path}: exclude: no combination is left. Remove a rule, or --set other values.")
     _check_all_used(sweep, used)
     return Plan(sweep, resources, list(runs.values()))
 

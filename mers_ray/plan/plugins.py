@@ -30,9 +30,7 @@ def load_plugins(paths: Sequence[Path]) -> None:
             if path not in _modules.values():  # or an earlier plug-in has imported it
                 _execute(path)
         except (Exception, SystemExit) as error:
-            frames = [
-                frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
-            ]
+            frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
             line = f", line {frames[-1].lineno}" if frames else ""
             raise InputError(f"{path}{line}: {one_line(error)}") from error
         finally:

@@ -40,18 +40,14 @@ def resolve(entries: Entries, bf16: bool) -> tuple[RunConfig, set[str]]:
     scalars = Scalars.parse("", {key: entries[key].value for key in SCALARS if key in entries})
     data, method = _component("data", entries, Usage()), _component("method", entries, Usage())
     count_classes(data.value, data.value.class_count)
-    model = _part(
-        ModelSettings, "model", entries, Usage(), entries["model"].value if "model" in entries else None
-    )
+    model = _part(ModelSettings, "model", entries, Usage(), entries["model"].value if "model" in entries else None)
 
     names: tuple[str, ...] = ()
     if look_up(COMPONENTS["selector"], _name("selector", entries))[1].uses_embeddings:
         names = _name("embeddings", entries)
     usage = Usage(names, method.value.admits_new_classes)
     selector = _component("selector", entries, usage)
-    embeddings = [
-        _part(look_up(Embedding, name)[1], f"embeddings.{name}", entries, usage, name) for name in names
-    ]
+    embeddings = [_part(look_up(Embedding, name)[1], f"embeddings.{name}", entries, usage, name) for name in names]
     trains_ssl = any("training" in embedding.value.needs for embedding in embeddings)
     ssl = [_part(SslSettings, "ssl", entries, usage)] if trains_ssl else []
     typed_train = _part(TrainSettings, "train", entries, usage)
@@ -73,10 +69,9 @@ def resolve(entries: Entries, bf16: bool) -> tuple[RunConfig, set[str]]:
     settings |= {f"train.{key}": value for key, value in train if replays or key not in REPLAY_SETTINGS}
     if replays:
         settings |= selector.settings | ({"embeddings": "+".join(names)} if names else {})
-    for part in (*embeddings, *ssl):
-        settings |= {
-            key: value for key, value in part.settings.items() if key not in map("embeddings.".__add__, names)
-        }
+    optional: list[_Part[Any]] = [*embeddings, *ssl]
+    for part in optional:
+        settings |= {key: value for key, value in part.settings.items() if key not in map("embeddings.".__add__, names)}
     config = RunConfig(
         data.value,
         model.value,
@@ -159,7 +154,8 @@ def _parse(cls: type[S], section: str, typed: _Keyed, usage: Usage) -> _Part[S]:
     used = cls.parse(section, typed.values).used_settings(usage)
     used = {field: value for field, value in used.items() if value != {}}
     canonical = cls.parse(section, {field: _collapsed(value, usage) for field, value in used.items()})
-    dumped, settings, accepted = canonical.model_dump(mode="json"), {}, set()
+    dumped, accepted = canonical.model_dump(mode="json"), set()
+    settings: dict[str, Any] = {}
     for field, value in used.items():
         key = section if field == "name" else f"{section}.{field}"
         settings |= dict(_dotted(key, dumped[field]))
@@ -171,11 +167,7 @@ def _parse(cls: type[S], section: str, typed: _Keyed, usage: Usage) -> _Part[S]:
 
 def _collapsed(value: Any, usage: Usage) -> Any:
     """The same value for each embedding is one value for all."""
-    if (
-        isinstance(value, dict)
-        and tuple(value) == usage.embeddings
-        and len(set(map(repr, value.values()))) == 1
-    ):
+    if isinstance(value, dict) and tuple(value) == usage.embeddings and len(set(map(repr, value.values()))) == 1:
         return value[usage.embeddings[0]]
     return value
 

@@ -36,9 +36,7 @@ def read_status(store: Store, jobs: Iterable[Job]) -> Status:
             continue
         status.unfinished.append(job)
         earlier = [store.record(run_id) for run_id in versions[job.run_id.partition("-")[0]]]
-        if usable := [
-            record for record in earlier if record and record.finished and _same_settings(job, record)
-        ]:
+        if usable := [record for record in earlier if record and record.finished and _same_settings(job, record)]:
             status.outdated[job] = max(usable, key=lambda record: record.episodes[-1].finished_at)
     return status
 
@@ -51,9 +49,7 @@ def adopt(store: Store, status: Status) -> None:
 def _same_settings(job: Job, record: RunRecord) -> bool:
     """An id leaves out defaults, and those may have changed with the code."""
     settings = job.config.settings
-    return all(
-        settings.get(key, value) == value or key.startswith("data.") for key, value in record.settings.items()
-    )
+    return all(settings.get(key, value) == value or key.startswith("data.") for key, value in record.settings.items())
 
 
 def _changed_parts(job: Job, record: RunRecord) -> list[str]:

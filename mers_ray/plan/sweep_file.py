@@ -186,11 +186,7 @@ def _checked_name(entry: Entry) -> str:
 
 
 def _is_list_of_names(values: Any) -> bool:
-    return (
-        isinstance(values, list)
-        and len(values) > 1
-        and all(isinstance(v, str) and "+" not in v for v in values)
-    )
+    return isinstance(values, list) and len(values) > 1 and all(isinstance(v, str) and "+" not in v for v in values)
 
 
 def _as_list(value: Any) -> list[Any]:

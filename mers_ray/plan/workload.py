@@ -55,9 +55,7 @@ def ssl_trainings(configs: Iterable[RunConfig]) -> int:
         data = config.data
         classes = count_classes(data, data.class_count)
         earlier_classes = [episode * (classes or 0) // data.episodes for episode in range(data.episodes - 1)]
-        episodes = [
-            episode for episode, earlier in enumerate(earlier_classes) if earlier < config.buffer_size
-        ]
+        episodes = [episode for episode, earlier in enumerate(earlier_classes) if earlier < config.buffer_size]
         for embedding in config.embeddings:
             if "training" in embedding.needs and "classifier" not in embedding.needs:
                 images = data.model_dump(exclude={"crop_padding", "test_per_class"})

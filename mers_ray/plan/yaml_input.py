@@ -19,9 +19,7 @@ def read_yaml(path: Path) -> Any:
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from error
     if len(text) > MOST_BYTES:
-        raise InputError(
-            f"{path}: a sweep file can have {MOST_BYTES:,} bytes at most. Is this the right file?"
-        )
+        raise InputError(f"{path}: a sweep file can have {MOST_BYTES:,} bytes at most. Is this the right file?")
     return parse_yaml(text, str(path))
 
 

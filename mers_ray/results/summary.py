@@ -27,9 +27,7 @@ class Cell:
     def __str__(self) -> str:
         text = f"{self.mean:.2f}" if self.values else "–"
         text += "" if self.standard_error is None else f" ± {self.standard_error:.2f}"
-        return (
-            f"{text} ({len(self.values)} of {len(self.values) + len(self.missing)})" if self.missing else text
-        )
+        return f"{text} ({len(self.values)} of {len(self.values) + len(self.missing)})" if self.missing else text
 
 
 Table = dict[str, dict[int, Cell]]  # by arm, then by buffer size
@@ -39,9 +37,7 @@ def summarise(runs: Iterable[tuple[FlatSettings, float | None]], varying: Sequen
     """A table for each method and each value of the other settings. None marks an unfinished run."""
     tables: dict[str, Table] = defaultdict(lambda: defaultdict(lambda: defaultdict(Cell)))
     for settings, value in runs:
-        cell = tables[table_name(settings, varying)][full_arm_name(settings, varying)][
-            settings["buffer_size"]
-        ]
+        cell = tables[table_name(settings, varying)][full_arm_name(settings, varying)][settings["buffer_size"]]
         if value is None:
             cell.missing.append(settings["seed"])
         else:

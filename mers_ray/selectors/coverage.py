@@ -1,7 +1,7 @@
 """What ProbCover and MaxHerding share: the neighbourhood size k, the k-NN radius, and the weights α."""
 
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from pydantic import NonNegativeFloat
 from torch import Tensor
@@ -12,7 +12,7 @@ from mers_ray.selectors.base import Candidates, Selector
 from mers_ray.selectors.space import Space, median
 
 T = TypeVar("T")
-PerEmbedding = T | dict[str, T]
+PerEmbedding: TypeAlias = T | dict[str, T]
 OTHERS = "others"  # in a per-embedding setting, the value for embeddings that are not named
 SMALLEST_DISTANCE = 1e-8
 
@@ -45,9 +45,7 @@ class CoverageSelector(Selector):
             del used["alpha"]  # one weight changes no ranking
         return used
 
-    def weights(
-        self, candidates: Candidates, k: int, similarities: dict[str, Similarity]
-    ) -> dict[str, float]:
+    def weights(self, candidates: Candidates, k: int, similarities: dict[str, Similarity]) -> dict[str, float]:
         weights = {}
         for name, space in candidates.spaces.items():
             weights[name] = weight(self.setting("alpha", name), space, k, similarities[name])

@@ -30,8 +30,7 @@ class MaxHerding(CoverageSelector):
     def rank(self, candidates: Candidates, budget: int) -> Ranking:
         k = neighbourhood_size(candidates.size, budget)
         kernels: dict[str, Similarity] = {
-            name: partial(rbf, space, self.bandwidth(candidates, name, k))
-            for name, space in candidates.spaces.items()
+            name: partial(rbf, space, self.bandwidth(candidates, name, k)) for name, space in candidates.spaces.items()
         }
         alpha = self.weights(candidates, k, kernels)
 
@@ -53,9 +52,7 @@ class MaxHerding(CoverageSelector):
         return candidates.used[f"sigma.{name}"]
 
     def used_settings(self, usage: Usage) -> dict[str, Any]:
-        per_embedding = {
-            field: self.settings_for(field, usage.embeddings) for field in ("sigma", "sigma_scale")
-        }
+        per_embedding = {field: self.settings_for(field, usage.embeddings) for field in ("sigma", "sigma_scale")}
         return super().used_settings(usage) | per_embedding
 
 

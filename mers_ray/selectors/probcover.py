@@ -30,8 +30,7 @@ class ProbCover(CoverageSelector):
     def rank(self, candidates: Candidates, budget: int) -> Ranking:
         k = neighbourhood_size(candidates.size, budget)
         balls: dict[str, Similarity] = {
-            name: partial(ball, space, self.radius(candidates, name, k))
-            for name, space in candidates.spaces.items()
+            name: partial(ball, space, self.radius(candidates, name, k)) for name, space in candidates.spaces.items()
         }
         alpha = self.weights(candidates, k, balls)
         coverage = {name: Coverage(space, balls[name]) for name, space in candidates.spaces.items()}

@@ -95,9 +95,7 @@ class Mirror:
     def _experiment(self, out: Path, name: str) -> str:
         experiment = self.client.get_experiment_by_name(name)
         if experiment is None:
-            artifacts = (
-                None if is_server(tracking_uri(out)) else (out.resolve() / "artifacts" / name).as_uri()
-            )
+            artifacts = None if is_server(tracking_uri(out)) else (out.resolve() / "artifacts" / name).as_uri()
             kind = {"mlflow.experimentKind": "custom_model_development"}
             return self.client.create_experiment(name, artifacts, kind)
         if experiment.lifecycle_stage == "deleted":  # it would keep its name from being used again
@@ -124,9 +122,7 @@ def _metrics(record: RunRecord) -> Iterator[tuple[str, Any, int]]:
     averages = average_accuracies([episode.accuracy for episode in record.episodes])
     for step, (episode, average) in enumerate(zip(record.episodes, averages, strict=True), start=1):
         yield "aa", average, step
-        yield from (
-            (f"accuracy.episode_{j}", value, step) for j, value in enumerate(episode.accuracy, start=1)
-        )
+        yield from ((f"accuracy.episode_{j}", value, step) for j, value in enumerate(episode.accuracy, start=1))
         yield from ((key, median(values), step) for key, values in episode.selector_values.items())
     if record.finished:
         yield from ((key, value, len(averages)) for key, value in final_metrics(record).items())

@@ -45,9 +45,9 @@ class Tracker:
         self._stop.set()
         self._thread.join(timeout=5 if error_type else None)
 
-    def changed(self, run_id: str) -> None:
+    def changed(self, *run_ids: str) -> None:
         with self._guard:
-            self._pending[run_id] = None
+            self._pending |= dict.fromkeys(run_ids)
 
     def _keep_in_step(self) -> None:
         while True:
@@ -63,9 +63,7 @@ class Tracker:
         try:
             if self._mirror is None:
                 self._mirror = Mirror(self._out, self._name)
-                self._mirror.mark_current(
-                    {view.record.run_id for view in map(self._view, self._run_ids) if view}
-                )
+                self._mirror.mark_current({view.record.run_id for view in map(self._view, self._run_ids) if view})
                 self.experiment_id = self._mirror.experiment_id
             for run_id in dict.fromkeys(due):
                 if view := self._view(run_id):
@@ -75,5 +73,4 @@ class Tracker:
             # What MLflow holds is unknown now, so the next try reads it again and checks every run.
             self._mirror, self.problem = None, without_credentials(one_line(error))[:400]
             log.warning("MLflow is behind: %s", self.problem)
-            for run_id in self._run_ids:
-                self.changed(run_id)
+            self.changed(*self._run_ids)

@@ -100,9 +100,7 @@ def _create_body(settings: ModelSettings, image_shape: tuple[int, ...]) -> Any:
     )
     small = max(height, width) <= LARGEST_SMALL_IMAGE
     kernel, stride = (3, 1) if small else (7, 2)
-    stem = nn.Conv2d(
-        channels, settings.width, kernel, settings.stem_stride or stride, kernel // 2, bias=False
-    )
+    stem = nn.Conv2d(channels, settings.width, kernel, settings.stem_stride or stride, kernel // 2, bias=False)
     nn.init.kaiming_normal_(stem.weight, mode="fan_out", nonlinearity="relu")
     body.conv1 = stem
     if small:
