@@ -14,7 +14,7 @@ from mers_ray.cli.overview import command_line, print_failures, print_plan, prin
 from mers_ray.cli.terminal import chatter_to, counted, make_console
 from mers_ray.cluster.start import joined_ray
 from mers_ray.common.hardware import Hardware, this_machine
-from mers_ray.plan.jobs import check_model_names, make_jobs, prepare
+from mers_ray.plan.jobs import check, make_jobs, prepare
 from mers_ray.plan.planner import Plan, make_plan
 from mers_ray.plan.status import adopt, read_status
 from mers_ray.plan.sweep_file import read_sweep
@@ -53,10 +53,11 @@ def _plan_and_run(arguments: argparse.Namespace) -> int:
 
 
 def _dry_run(plan: Plan, machines: list[Hardware], arguments: argparse.Namespace) -> int:
-    check_model_names(plan)
-    present = {data: data.is_present() for data in {run.config.data for run in plan.runs}}
-    without_data = [run for run in plan.runs if not present[run.config.data]]
-    jobs = make_jobs(plan, [run for run in plan.runs if present[run.config.data]])
+    check(plan, plan.runs)
+    datasets = {id(run.config.data): run.config.data for run in plan.runs}
+    present = {key for key, data in datasets.items() if data.is_present()}
+    without_data = [run for run in plan.runs if id(run.config.data) not in present]
+    jobs = make_jobs(plan, [run for run in plan.runs if id(run.config.data) in present])
     status = read_status(Store(arguments.out), jobs)
     runs = len(jobs) + len(without_data)
     trainings = ssl_trainings(run.config for run in [*jobs.values(), *without_data])

@@ -26,8 +26,11 @@ class Component(Settings):
 
     name: str = ""
 
+    def check(self) -> None:
+        """Raise `InputError` for settings that cannot work. A dry run calls it too, so it downloads nothing."""
+
     def prepare(self) -> None:
-        """Check and download what is needed, once, before any training."""
+        """Download what is needed, once, before any training."""
 
 
 C = TypeVar("C", bound=Component)

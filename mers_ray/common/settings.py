@@ -69,5 +69,7 @@ def _explain(error: ValidationError, values: Mapping[str, Any]) -> tuple[str, st
     found = details[0]["input"]
     wanted = [re.sub(r"^\w+ should (be )?|, (unable|got) .*", "", detail["msg"]) for detail in details]
     problem = f"expected {' or '.join(dict.fromkeys(wanted))}, found {found!r}."
+    if isinstance(found, list) and all(detail["type"].endswith(("_type", "literal_error")) for detail in details):
+        return field, f"{problem} To try each, put it under `grid:`."
     words = re.findall(r"'(\w+)'", " ".join(wanted))
     return field, f"{problem} {suggest(found, words)}" if words and isinstance(found, str) else problem

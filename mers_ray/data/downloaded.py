@@ -35,7 +35,7 @@ class Downloaded(Dataset):
         return [path for path in self.folder.rglob("*") if path.is_file()]
 
     def load(self) -> Splits:
-        if self.root is None:
+        if self.root is None and self.folder.is_relative_to(cache_folder()):
             self._download_once()
         elif not self.is_present():
             raise SettingError(

@@ -1,5 +1,6 @@
 """The user's own images: `root/train/CLASS/*`, and `root/test/CLASS/*` or `root/val/CLASS/*`."""
 
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from mers_ray.common.errors import SettingError
 from mers_ray.common.registry import register
 from mers_ray.data.base import Dataset, Splits
-from mers_ray.data.images import decode, image_files, is_hidden
+from mers_ray.data.images import decode, image_files, is_hidden, is_image
 
 TEST_FOLDERS = ("test", "val", "valid", "validation")
 LAYOUT = "The layout is ROOT/train/CLASS/IMAGE and ROOT/test/CLASS/IMAGE (or val/)."
@@ -38,10 +39,16 @@ class Folder(Dataset):
         folder = next((folders[name] for name in names if name in folders), None)
         if folder is None:
             raise SettingError("data.root", f"{self.root} has no folder '{names[0]}'. {LAYOUT}")
-        classes = [path for path in folder.iterdir() if path.is_dir() and not is_hidden(path.name)]
-        if not classes:
-            raise SettingError("data.root", f"{folder} has no class folders. {LAYOUT}")
-        return {path.name: image_files(path) for path in classes}
+        return images_by_class(folder)
+
+
+def images_by_class(folder: Path) -> FilesByClass:
+    classes = [path for path in folder.iterdir() if path.is_dir() and not is_hidden(path.name)]
+    if not classes:
+        raise SettingError("data.root", f"{folder} has no class folders. {LAYOUT}")
+    if loose := [path for path in folder.iterdir() if path.is_file() and is_image(path)]:
+        raise SettingError("data.root", f"{min(loose)} is in no class folder. Move it into one, or remove it.")
+    return {unicodedata.normalize("NFC", path.name): image_files(path) for path in classes}
 
 
 def decode_splits(train: FilesByClass, test: FilesByClass, side: int | None) -> Splits:

@@ -24,13 +24,18 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir")
 
 
+def is_image(path: Path) -> bool:
+    ending = path.suffix.lower()
+    return (ending in IMAGE_ENDINGS or ending in UNREADABLE_ENDINGS) and not is_hidden(path.name)
+
+
 def image_files(folder: Path) -> list[Path]:
     """The images at any depth, by name."""
     found = []
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = sorted(name for name in folders if not is_hidden(name))
-        found += [Path(parent, name) for name in sorted(names) if not is_hidden(name)]
-    return [path for path in found if path.suffix.lower() in IMAGE_ENDINGS | UNREADABLE_ENDINGS]
+        found += [Path(parent, name) for name in sorted(names)]
+    return list(filter(is_image, found))
 
 
 def decode(paths: Sequence[Path], side: int | None) -> np.ndarray:

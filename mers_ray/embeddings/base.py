@@ -55,10 +55,10 @@ class EmbeddingContext:
     def training(self) -> Training:
         return self._get("training")
 
-    def features(self, network: nn.Module, images: Tensor) -> Tensor:
+    def features(self, network: nn.Module, images: Tensor, batch_size: int | None = None) -> Tensor:
         """Run a network over the images in batches and in eval mode, and count the cost."""
         self.flops += inference_flops(network, images)
-        return infer(network, images, None if "training" in self.given else self.stage.report)
+        return infer(network, images, batch_size, None if "training" in self.given else self.stage.report)
 
     def _get(self, need: str) -> Any:
         if need not in self.given:

@@ -1,6 +1,6 @@
 """Joining planned runs with their data, and checking what can be checked before any training."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -10,6 +10,7 @@ import torch
 
 from mers_ray.common.errors import InputError, SettingError, one_line
 from mers_ray.common.randomness import seeded_globals
+from mers_ray.common.registry import Component
 from mers_ray.data.base import Dataset
 from mers_ray.data.decoded import Decoded, open_decoded, source_key
 from mers_ray.data.scenario import Scenario
@@ -18,7 +19,7 @@ from mers_ray.plan.entries import Origin, flatten_all
 from mers_ray.plan.planner import Plan, PlannedRun, located
 from mers_ray.plan.plugins import load_plugins
 from mers_ray.plan.resolve import resolve
-from mers_ray.training.networks import Backbone, ModelSettings, check_timm_name
+from mers_ray.training.networks import Backbone, ModelSettings
 
 
 class ChangedError(RuntimeError):
@@ -46,27 +47,35 @@ def make_jobs(plan: Plan, runs: Sequence[PlannedRun] | None = None) -> dict[Job,
     return dict(jobs.values())
 
 
+def check(plan: Plan, runs: Iterable[PlannedRun]) -> None:
+    """What can be checked without data or downloads, but is too slow to do for every combination."""
+    for part, run in _distinct_parts(runs):
+        with located(plan.sweep, run.entries, part):
+            part.check()
+
+
 def prepare(plan: Plan, jobs: dict[Job, PlannedRun]) -> None:
     """Download weights, and try each network on the data's shape."""
-    done = set()
-    for job, run in jobs.items():
-        config = job.config
-        model = config.model, job.scenario.image_shape, min(config.train.batch_size, 2)
+    check(plan, jobs.values())
+    trials = {
+        (job.config.model, job.scenario.image_shape, min(job.config.train.batch_size, 2)): run
+        for job, run in jobs.items()
+    }
+    for trial, run in trials.items():
         with located(plan.sweep, run.entries):
-            if model not in done:
-                _try_model(*model)
-            for component in config.components.values():
-                if repr(component) not in done:
-                    component.prepare()
-                    done.add(repr(component))
-        done.add(model)  # type: ignore[arg-type]
+            _try_model(*trial)
+    for part, run in _distinct_parts(jobs.values()):
+        with located(plan.sweep, run.entries, part):
+            if isinstance(part, Component):
+                part.prepare()
 
 
-def check_model_names(plan: Plan) -> None:
-    """The part of `prepare` that needs no data and no download."""
-    for name, run in {run.config.model.name: run for run in plan.runs}.items():
-        with located(plan.sweep, run.entries):
-            check_timm_name("model.name", name)
+def _distinct_parts(runs: Iterable[PlannedRun]) -> Iterable[tuple[Component | ModelSettings, PlannedRun]]:
+    found: dict[int, tuple[Component | ModelSettings, PlannedRun]] = {}
+    for run in runs:
+        found[id(run.config.model)] = run.config.model, run
+        found |= {id(part): (part, run) for part in run.config.components.values()}
+    return {repr(part): (part, run) for part, run in found.values()}.values()
 
 
 @dataclass(frozen=True)
@@ -100,7 +109,6 @@ def _open(data: Dataset) -> Decoded:
 
 
 def _try_model(settings: ModelSettings, shape: tuple[int, ...], batch_size: int) -> None:
-    check_timm_name("model.name", settings.name)
     height, width, channels = shape
     try:
         with seeded_globals(0), torch.no_grad():

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from mers_ray.common.errors import InputError, SettingError
+from mers_ray.common.errors import InputError, SettingError, one_line
 from mers_ray.common.hardware import Hardware
+from mers_ray.common.registry import Component
 from mers_ray.learner.config import RunConfig
 from mers_ray.plan.entries import Entries, Origin
 from mers_ray.plan.grid import check_exclude, expand
@@ -46,7 +47,7 @@ def make_plan(sweep: SweepFile, machines: Sequence[Hardware]) -> Plan:
 
 
 @contextmanager
-def located(sweep: SweepFile, entries: Entries) -> Iterator[None]:
+def located(sweep: SweepFile, entries: Entries, part: object = None) -> Iterator[None]:
     """Turn an error about a key into one that says where the key stands."""
     try:
         yield
@@ -56,6 +57,11 @@ def located(sweep: SweepFile, entries: Entries) -> Iterator[None]:
         for entry in [entries[key]] if key in entries else inside:
             raise entry.origin.error(error.problem) from None
         raise InputError(f"{sweep.path}: {error}") from None
+    except Exception as error:
+        if not isinstance(part, Component):
+            raise
+        problem = error if isinstance(error, InputError) else one_line(error)  # from a plug-in's own check
+        raise InputError(f"{sweep.path}: {part.section}: '{part.name}': {problem}") from error
 
 
 def _effective(entries: Entries, keys: set[str]) -> Iterable[tuple[str, Origin]]:
@@ -63,7 +69,11 @@ def _effective(entries: Entries, keys: set[str]) -> Iterable[tuple[str, Origin]]
 
 
 def _check_all_used(sweep: SweepFile, used: set[tuple[str, Origin]]) -> None:
-    axes = [value for values in (*sweep.grid.values(), *sweep.overrides.values()) for value in values]
+    unpinned = {key: values for key, values in sweep.overrides.items() if key not in sweep.grid}
+    axes = [value for values in (*sweep.grid.values(), *unpinned.values()) for value in values]
+    # Of a pin, only the settings inside it: the axis that it pins answers for the key itself.
+    pins = [(key, value) for key in sweep.overrides.keys() & sweep.grid.keys() for value in sweep.overrides[key]]
+    axes += [{inner: entry for inner, entry in value.items() if inner != key} for key, value in pins]
     unused = [
         (key, entry.origin)
         for layer in (sweep.base, *axes, *sweep.include)
@@ -76,7 +86,6 @@ def _check_all_used(sweep: SweepFile, used: set[tuple[str, Origin]]) -> None:
     unused = [(key, origin) for key, origin in unused if key not in keys or _is_inline(key, origin, used)]
     if unused and sweep.overrides:
         # Nor is it a slip if only `--set` has taken its use away.
-        unpinned = {key: values for key, values in sweep.overrides.items() if key not in sweep.grid}
         for wider in replace(sweep, overrides={}), replace(sweep, overrides=unpinned):
             usable = _used_in(wider)
             unused = [item for item in unused if item not in usable]

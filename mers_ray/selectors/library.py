@@ -28,6 +28,7 @@ def select(
     *,
     seed: int = 0,
     episode: Embeddings | None = None,
+    scores: Array | None = None,
     **settings: Any,
 ) -> Any:
     """Rank the points of one class, and return the best `min(budget, n)` indices, best first.
@@ -35,7 +36,7 @@ def select(
     `embeddings` maps names to n × d arrays or tensors; a lone array is named `model`. Tensors are worked
     on where they lie and give a tensor, and arrays give an array. `episode` has the same embeddings of all
     the episode's classes, for `sigma="episode"`; without it the class stands in. `seed` breaks ties.
-    `settings` are the selector's, such as `sigma`, `delta` and `alpha`.
+    `scores` are each point's uncertainty, for `rainbow`. `settings` are the selector's, such as `sigma`, `delta` and `alpha`.
     """
     if isinstance(budget, bool) or not isinstance(budget, Integral) or budget < 0:
         raise InputError(f"budget: expected a whole number from 0 up, found {budget!r}.")
@@ -54,7 +55,10 @@ def select(
     if isinstance(chosen, CoverageSelector):
         _check_names(settings, tuple(spaces))
     chosen.used_settings(Usage(tuple(spaces)))  # refuses settings that make no sense together
-    candidates = Candidates(max(sizes.values()), spaces, wider, stream(seed, "selection"))
+    size, given = max(sizes.values()), None if scores is None else torch.as_tensor(scores).detach()
+    if given is not None and len(given) != size:
+        raise InputError(f"scores: expected one for each of the {size} points, found {len(given)}.")
+    candidates = Candidates(size, spaces, wider, stream(seed, "selection"), given)
     with seeded_globals(seed, "selection"):
         ranking = np.array(rank_class(chosen, candidates, int(budget)), dtype=np.int64)
     return ranking if device is None else torch.from_numpy(ranking).to(device)

@@ -6,6 +6,7 @@ import logging
 import os
 import pickle
 import uuid
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -70,8 +71,11 @@ def read_tensors(path: Path) -> dict[str, Any] | None:
         return None
     try:
         with file:
+            if damaged := zipfile.ZipFile(file).testzip():  # torch does not look at the checksums that it writes
+                raise zipfile.BadZipFile(f"wrong checksum for {damaged}")
+            file.seek(0)
             content = torch.load(file, map_location="cpu", weights_only=True)
-    except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
+    except (zipfile.BadZipFile, ValueError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
         log.warning("%s is damaged, and will be made again: %s", path, error)
         return None
     return _without_version(path, content)

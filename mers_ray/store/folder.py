@@ -6,6 +6,7 @@ from typing import Any
 
 from filelock import BaseFileLock, FileLock
 
+from mers_ray.common.errors import InputError
 from mers_ray.store.files import read_json, read_tensors, write_json, write_tensors
 from mers_ray.store.records import RunRecord
 from mers_ray.store.stage import Stage
@@ -14,6 +15,8 @@ from mers_ray.store.stage import Stage
 class Store:
     def __init__(self, out: Path) -> None:
         self.root = out.resolve() / "store"
+        if not (nearest := next(path for path in (self.root, *self.root.parents) if path.exists())).is_dir():
+            raise InputError(f"--out: cannot write to {out}, since {nearest} is a file. Choose another folder.")
 
     def lock(self, key: str) -> BaseFileLock:
         """An operating-system lock, which dies with its holder."""

@@ -24,9 +24,11 @@ def evaluating(network: nn.Module) -> Iterator[None]:
             module.training = training
 
 
-def infer(network: nn.Module, images: Tensor, progress: Callable[[float], None] | None = None) -> Tensor:
+def infer(
+    network: nn.Module, images: Tensor, batch_size: int | None = None, progress: Callable[[float], None] | None = None
+) -> Tensor:
     """The outputs for unaugmented uint8 images, in eval mode."""
-    batches = images.split(max(SMALLEST_BATCH, PIXELS_PER_BATCH // (images.shape[1] * images.shape[2])))
+    batches = images.split(batch_size or max(SMALLEST_BATCH, PIXELS_PER_BATCH // (images.shape[1] * images.shape[2])))
     outputs = []
     with evaluating(network):
         for batch in batches:

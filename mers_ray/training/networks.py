@@ -27,6 +27,9 @@ class ModelSettings(Settings):
         """Only a ResNet that is trained from scratch gets another width or stem."""
         return not self.pretrained and bool(PLAIN_RESNET.fullmatch(self.name.partition(".")[0]))
 
+    def check(self) -> None:
+        check_timm_name("model.name", self.name)
+
     def used_settings(self, usage: Usage) -> dict[str, Any]:
         return dict(self) if self.is_adapted else {"name": self.name, "pretrained": self.pretrained}
 
@@ -111,5 +114,10 @@ def _create_body(settings: ModelSettings, image_shape: tuple[int, ...]) -> Any:
 def check_timm_name(key: str, name: str) -> None:
     import timm
 
-    if ":" not in name and not timm.is_model(name):  # `hf-hub:…` and `local-dir:…` are not in timm's list
+    if ":" in name:  # `hf-hub:…` and `local-dir:…` are not in timm's list
+        return
+    tagged = timm.list_pretrained(f"{name.partition('.')[0]}.*") if "." in name else []
+    if tagged and name not in tagged:
+        raise SettingError(key, f"timm has no weights '{name}'. {suggest(name, tagged)}")
+    if not timm.is_model(name):
         raise SettingError(key, f"timm has no model '{name}'. {suggest(name, timm.list_models())}")

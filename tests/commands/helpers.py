@@ -1,0 +1,30 @@
+from mers_ray import sweep
+from mers_ray.tracking.location import open_client
+from mers_ray.tracking.mirror import all_runs
+
+
+def run_sweep(path, out, *options):
+    return sweep.main([str(path), "--out", str(out), *map(str, options)])
+
+
+def tracked(out, name="sweep"):
+    """The client, and the experiment's runs by their id in the store."""
+    client = open_client(out)
+    runs = list(all_runs(client, client.get_experiment_by_name(name).experiment_id))
+    by_id = {run.data.tags["run_id"]: run for run in runs}
+    assert len(by_id) == len(runs), "a run is in MLflow twice"
+    return client, by_id
+
+
+def assert_mlflow_matches(out, rows, episodes=3, name="sweep"):
+    client, runs = tracked(out, name)
+    assert {run_id for run_id, run in runs.items() if run.info.status == "FINISHED"} == {r["run_id"] for r in rows}
+    for row in rows:
+        run = runs[row["run_id"]]
+        curve = sorted(client.get_metric_history(run.info.run_id, "aa"), key=lambda point: point.step)
+        assert [point.step for point in curve] == list(range(1, episodes + 1))
+        assert curve[-1].value == run.data.metrics["faa"] == float(row["faa"])
+
+
+def store_state(out):
+    return {path: path.stat().st_mtime_ns for path in (out / "store").rglob("*.*")}

@@ -1,0 +1,90 @@
+import pytest
+
+from mers_ray import InputError
+from tests.commands.helpers import assert_mlflow_matches, run_sweep, store_state, tracked
+from tests.support import plan_of, read_rows, write_sweep
+
+PLUGIN = """
+import os
+import mers_ray
+
+@mers_ray.register("stride")
+class Stride(mers_ray.Selector):
+    step: int = 1
+
+    def rank(self, candidates, budget):
+        assert os.environ["HOME"] == HOME
+        print("chatter from the actor")
+        return [index * self.step for index in range(budget)]  # evenly
+"""
+
+
+@pytest.mark.usefixtures("shared_ray")
+def test_a_plugins_life(tmp_path, capfd):
+    def edit(old, new):
+        plugin.write_text(plugin.read_text().replace(old, new))
+
+    plugin, out = tmp_path / "stride.py", tmp_path / "runs"
+    plugin.write_text(PLUGIN + f"HOME = {str(tmp_path.home())!r}\n")
+    grid = {"selector": ["stride", "random"], "selector.step": [0, 2]}
+    path = write_sweep(tmp_path, plugins=["stride.py"], grid=grid)
+
+    # One run fails, and the others finish.
+    assert run_sweep(path, out) == 1
+    printed, rows = capfd.readouterr(), read_rows(out / "sweep" / "results.csv")
+    assert "1 run failed:\n  er_ace stride(model) buffer=8 selector.step=0 seed=0" in printed.out
+    assert "the selector 'stride' returned the index 0 repeated" in printed.out
+    assert "Traceback" not in printed.out + printed.err and "chatter" not in printed.out + printed.err
+    assert [(row["selector"], row["selector.step"]) for row in rows] == [("stride", "2"), ("random", "")]
+    assert_mlflow_matches(out, rows)
+    assert sorted(run.info.status for run in tracked(out)[1].values()) == ["FAILED", "FINISHED", "FINISHED"]
+
+    # A comment reruns nothing.
+    state = store_state(out)
+    edit("# evenly", "# spaced")
+    assert run_sweep(path, out, "--set", "selector.step=2") == 0
+    assert store_state(out) == state
+
+    # Logic reruns its own runs, and says why.
+    edit("index * self.step", "1 + index * self.step")
+    assert run_sweep(path, out, "--set", "selector.step=2") == 0
+    assert "Rerunning 1 run: the code of the selector stride has changed." in capfd.readouterr().out
+    edited = read_rows(out / "sweep" / "results.csv")
+    assert edited[0]["run_id"] != rows[0]["run_id"] and edited[1]["run_id"] == rows[1]["run_id"]
+    assert state.items() <= store_state(out).items()
+    current = {run_id for run_id, run in tracked(out)[1].items() if run.data.tags["current"] == "true"}
+    assert current == {row["run_id"] for row in edited}
+
+    # The user vouches for an edit, once.
+    edit("1 + index * self.step", "index * self.step + 1")
+    for options in ["--adopt"], []:
+        assert run_sweep(path, out, "--set", "selector.step=2", *options) == 0
+        assert "2 finished, 0 to do" in capfd.readouterr().out
+        assert read_rows(out / "sweep" / "results.csv") == edited
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("import mers_ray\n1 / 0", r"mine\.py, line 2: ZeroDivisionError"),
+        ("def broken(:", r"mine\.py: SyntaxError: .*line 1"),
+        ("import mers_ray\n@mers_ray.register('Herding')\nclass A(mers_ray.Selector): pass", "is taken by Herding"),
+        ("import mers_ray\n@mers_ray.register\nclass A(mers_ray.Selector): pass", r'write @register\("name"\)'),
+        ("import mers_ray\n@mers_ray.register('a')\nclass A: pass", "A must derive from"),
+    ],
+)
+def test_a_broken_plugin_is_named(source, message, tmp_path):
+    (tmp_path / "mine.py").write_text(source)
+    with pytest.raises(InputError, match=message):
+        plan_of(write_sweep(tmp_path, plugins=["mine.py"]))
+
+
+def test_a_plugin_may_be_named_like_a_library_and_import_another(tmp_path):
+    (tmp_path / "stride.py").write_text(PLUGIN)
+    (tmp_path / "random.py").write_text(
+        "import random, mers_ray\nfrom stride import Stride\n"
+        "@mers_ray.register('wide')\nclass Wide(Stride):\n    step: int = random.Random(0).randint(3, 3)"
+    )
+    for plugins in ["stride.py", "random.py"], ["random.py", "stride.py"]:
+        plan = plan_of(write_sweep(tmp_path, plugins=plugins, grid={"selector": ["stride", "wide"]}))
+        assert [run.config.selector.step for run in plan.runs] == [1, 3]

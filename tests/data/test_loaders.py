@@ -1,0 +1,144 @@
+import hashlib
+import os
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+import torchvision
+from PIL import Image
+
+from mers_ray import InputError
+from mers_ray.data.cifar import Cifar10, Cifar100
+from mers_ray.data.decoded import open_decoded
+from mers_ray.data.digits import Digits
+from mers_ray.data.fashion_mnist import DEBIAN_COPY, FashionMnist
+from mers_ray.data.folder import Folder
+from mers_ray.data.tinyimagenet import TinyImageNet
+from mers_ray.results.metrics import final_metrics
+from tests.support import finish, job_of, require, write_image_folder
+
+RED, BLUE, WHITE = (255, 0, 0), (0, 0, 255), (255, 255, 255)
+
+
+def test_digits_has_disjoint_splits():
+    decoded = open_decoded(Digits())
+    assert (len(decoded.train.labels), len(decoded.test.labels), decoded.train.images.max()) == (1343, 454, 255)
+    assert not set(map(bytes, decoded.train.hashes)) & set(map(bytes, decoded.test.hashes))
+
+
+def write_cifar(folder, official, classes, monkeypatch):
+    """Pickles in the official layout. Only their checksums are ours, as the images are."""
+    folder.mkdir()
+    rng, images = np.random.default_rng(0), {}
+    prefix = "fine_" if classes == 100 else ""
+
+    def write(name, content):
+        (folder / name).write_bytes(pickle.dumps(content, protocol=2))
+        return [name, hashlib.md5((folder / name).read_bytes()).hexdigest()]
+
+    def batch(name):
+        images[name] = rng.integers(256, size=(classes, 32, 32, 3), dtype=np.uint8)
+        planes = images[name].transpose(0, 3, 1, 2).reshape(classes, 3072)
+        coarse = {"coarse_labels": [0] * classes} if prefix else {}
+        return write(name, {"data": planes, f"{prefix}labels": list(range(classes))[::-1], **coarse})
+
+    for split in "train_list", "test_list":
+        monkeypatch.setattr(official, split, [batch(name) for name, _ in getattr(official, split)])
+    _, md5 = write(official.meta["filename"], {f"{prefix}label_names": [f"c{i}" for i in range(classes)]})
+    monkeypatch.setattr(official, "meta", official.meta | {"md5": md5})
+    return list(images.values())
+
+
+@pytest.mark.parametrize(("cls", "classes"), [(Cifar100, 100), (Cifar10, 10)])
+def test_cifar_in_the_official_layout(cls, classes, tmp_path, monkeypatch):
+    folder = tmp_path / cls.folder_name
+    *train, test = write_cifar(folder, getattr(torchvision.datasets, f"CIFAR{classes}"), classes, monkeypatch)
+    for root in tmp_path, folder:
+        decoded = open_decoded(cls(root=root))
+        assert np.array_equal(decoded.train.images, np.concatenate(train))
+        assert np.array_equal(decoded.test.images, test)
+        assert (decoded.test.labels[0], decoded.class_names[-1]) == (classes - 1, f"c{classes - 1}")
+    assert finish(job_of(tmp_path, {"data": {"name": f"cifar{classes}", "root": tmp_path}}), tmp_path).record.finished
+    (folder / cls.required[0]).write_bytes(b"cut short")
+    with pytest.raises(InputError, match="fail the official checksums"):
+        open_decoded(cls(root=tmp_path))
+
+
+def test_tinyimagenet_in_the_official_layout(tmp_path):
+    root, shades = tmp_path / "tiny-imagenet-200", {"n02": 200, "n01": 50}
+    (root / "val" / "images").mkdir(parents=True)
+    lines = []
+    for number, (wnid, shade) in enumerate(shades.items()):
+        (root / "train" / wnid / "images").mkdir(parents=True)
+        (root / "train" / wnid / f"{wnid}_boxes.txt").write_text("boxes")
+        Image.new("L", (64, 64), shade).save(root / "train" / wnid / "images" / f"{wnid}_0.JPEG")
+        Image.new("RGB", (64, 64), (shade,) * 3).save(root / "val" / "images" / f"val_{number}.JPEG")
+        lines.append(f"val_{number}.JPEG\t{wnid}\t0\t0\t63\t63\r\n")
+    (root / "val" / "val_annotations.txt").write_text("".join(lines))
+    decoded = open_decoded(TinyImageNet(root=tmp_path))
+    assert decoded.class_names == ["n01", "n02"]
+    for split in decoded.train, decoded.test:
+        assert (split.labels.tolist(), split.images[:, 0, 0].tolist()) == ([0, 1], [[50] * 3, [200] * 3])
+
+
+def test_real_fashion_mnist(tmp_path):
+    require(DEBIAN_COPY.is_dir(), "Debian's dataset-fashion-mnist")
+    decoded = open_decoded(FashionMnist(name="fashion_mnist"))
+    assert (decoded.train.images.shape, decoded.test.images.shape) == ((60000, 28, 28, 1), (10000, 28, 28, 1))
+    assert [decoded.class_names[label] for label in decoded.test.labels[:3]] == ["Ankle boot", "Pullover", "Trouser"]
+    base = {"data": {"name": "fashion_mnist", "train_per_class": 60, "episodes": 1}, "model": {"stem_stride": 2}}
+    base["train"] = {"epochs": 4, "lr": 0.03}
+    assert final_metrics(finish(job_of(tmp_path, base), tmp_path).record)["faa"] > 2 * 100 / 6
+
+
+def test_a_folder_of_photographs_as_people_have_them(tmp_path):
+    train = tmp_path / "Train" / "a"
+    for folder in train / "more", tmp_path / "val" / "a", tmp_path / "Train" / ".ipynb_checkpoints":
+        folder.mkdir(parents=True)
+    sideways, exif = Image.new("RGB", (40, 40), RED), Image.Exif()
+    sideways.paste(BLUE, (0, 0, 20, 40))
+    exif[0x0112] = 6  # to be turned clockwise, which brings the left side to the top
+    sideways.save(train / "1.JPG", exif=exif, quality=100)
+    Image.new("RGBA", (30, 90), (0, 255, 0, 0)).save(train / "2.png")
+    Image.new("RGB", (70, 20), RED).quantize().save(train / "3.GIF")
+    Image.fromarray(np.full((20, 20), 128 * 256, dtype=np.uint16)).save(train / "4.tiff")
+    Image.new("CMYK", (20, 20), (255, 255, 0, 0)).save(train / "5.jpeg")
+    Image.new("L", (500, 300), 255).save(train / "more" / "6.webp", lossless=True)
+    Image.new("1", (9, 9), 1).save(tmp_path / "val" / "a" / "1.bmp")
+    for junk in ".DS_Store", "._1.JPG", "Thumbs.db", "notes.txt":
+        (train / junk).write_text("not an image")
+    images = open_decoded(Folder(root=tmp_path)).train.images.astype(int)
+    assert images.shape == (6, 20, 20, 3)
+    assert np.abs(images[:, 1, -2] - [BLUE, WHITE, RED, (128,) * 3, BLUE, WHITE]).max() < 6
+    assert open_decoded(Folder(root=tmp_path, image_size=8)).test.images.shape == (1, 8, 8, 3)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda root: os.truncate(root / "train/bee/2.png", 60), r"cannot read .*bee/2\.png"),
+        (lambda root: (root / "test/cat/IMG_1.HEIC").write_bytes(b"x"), r"cannot read .*IMG_1\.HEIC"),
+        (lambda root: shutil.rmtree(root / "test/cat"), "no test images for the class 'cat'"),
+        (lambda root: (root / "test/eel").mkdir(), "no training images for the class 'eel'"),
+        (lambda root: shutil.copy(root / "test/cat/0.png", root / "test"), r"0\.png is in no class folder"),
+        (lambda root: shutil.rmtree(root / "test"), "has no folder 'test'"),
+        (shutil.rmtree, "there is no folder"),
+    ],
+)
+def test_a_broken_folder_is_named(damage, message, tmp_path):
+    damage(write_image_folder(tmp_path / "images"))
+    with pytest.raises(InputError, match=message):
+        open_decoded(Folder(root=tmp_path / "images"))
+
+
+def test_images_are_decoded_once_and_again_when_a_file_changes(tmp_path, monkeypatch):
+    root, loads = write_image_folder(tmp_path / "images"), []
+    Image.new("RGB", (8, 8), RED).save(path := root / "train" / "ant" / "0.bmp")
+    monkeypatch.setattr(Folder, "load", lambda self, real=Folder.load: loads.append(1) or real(self))
+    assert open_decoded(Folder(root=root)).key == open_decoded(Folder(root=root, episodes=2)).key
+    assert len(loads) == 1
+    before = path.stat()
+    Image.new("RGB", (8, 8), BLUE).save(path)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert tuple(open_decoded(Folder(root=root)).train.images[0, 0, 0]) == BLUE

@@ -1,0 +1,213 @@
+import numpy as np
+import pytest
+import torch
+
+from mers_ray import Embedding, Method, Selector
+from mers_ray.common.registry import registered
+from mers_ray.embeddings import self_supervised
+from mers_ray.learner.evaluate import accuracies
+from mers_ray.learner.run import Run
+from mers_ray.learner.trainer import LABEL, SAMPLE, Trainer
+from mers_ray.results.metrics import final_metrics
+from mers_ray.store import stage
+from mers_ray.store.folder import Store
+from mers_ray.training.fit import DivergedError, Fitter
+from mers_ray.training.inference import infer, inference_flops
+from mers_ray.training.networks import MASKED
+from tests.support import CPU, TINY_SSL, finish, job_of, jobs_of, numbers, same_weights, weights
+
+MERS = {"selector": "maxherding", "embeddings": ["model", "simclr"], **TINY_SSL}
+METHODS = list(registered(Method))
+
+
+@pytest.fixture
+def schedules(monkeypatch):
+    """Each episode's buffer and the draws of its first epoch."""
+    seen = []
+
+    def begin(self, episode, buffer, real=Trainer.begin):
+        schedule = real(self, episode, buffer)
+        seen.append((buffer, schedule.draw(0)))
+        return schedule
+
+    monkeypatch.setattr(Trainer, "begin", begin)
+    return seen
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_replay_remembers_what_fine_tuning_forgets(method, tmp_path):
+    base = {"method": method, "data": {"train_per_class": 48}, "train": {"epochs": 3, "lr": 0.02}}
+    without, with_ = (finish(job, tmp_path).record for job in jobs_of(tmp_path, base, grid={"buffer_size": [0, 24]}))
+    assert without.episodes[-1].accuracy[0] < 10 < 60 < with_.episodes[-1].accuracy[0]
+
+
+@pytest.mark.parametrize("selector", list(registered(Selector)))
+def test_every_selector_fills_the_buffer_exactly(selector, tmp_path, schedules):
+    finish(job_of(tmp_path, {"selector": selector, "method": "er", "buffer_size": 7}), tmp_path)
+    (first, _), (second, _), (third, _) = schedules
+    assert [list(map(len, buffer.exemplars)) for buffer in (first, second, third)] == [[], [4, 3], [2, 2, 2, 1]]
+    assert third.exemplars[:2] == [ranking[:2] for ranking in second.exemplars]
+
+
+@pytest.mark.parametrize("name", list(registered(Embedding)))
+def test_every_embedding_runs(name, tmp_path):
+    embedding = {
+        "dinov2": {"name": name, "image_size": 28},
+        "timm": {"name": "timm:resnet18.a1_in1k", "image_size": 32},
+    }
+    ssl = TINY_SSL if "training" in registered(Embedding)[name].needs else {}
+    record = finish(job_of(tmp_path, {"embeddings": [embedding.get(name, name)], **ssl}), tmp_path).record
+    (sigmas,) = [values for key, values in record.episodes[1].selector_values.items() if key.startswith("sigma")]
+    assert record.finished and min(sigmas) > 1e-5
+    assert record.episodes[0].ssl_flops + record.episodes[0].select_flops > 0
+
+
+def test_fewer_places_than_classes(tmp_path, schedules):
+    record = finish(job_of(tmp_path, {"buffer_size": 1, **MERS}), tmp_path).record
+    assert [len(buffer) for buffer, _ in schedules] == [0, 1, 1]
+    assert [episode.ssl_flops > 0 for episode in record.episodes] == [True, False, False]
+
+
+def test_earlier_data_is_reached_only_through_the_buffer(tmp_path, schedules):
+    job = job_of(tmp_path, {"method": "er"})
+    finish(job, tmp_path)
+    for episode, (buffer, draws) in enumerate(schedules):
+        assert set(draws[:, :8, SAMPLE].ravel()) == set(job.scenario.train_indices(episode))
+        assert set(draws[:, 8:, SAMPLE].ravel()) == set(buffer.indices(job.scenario.train))
+        assert np.array_equal(job.scenario.train_split.labels[draws[..., SAMPLE]], draws[..., LABEL])
+
+
+@pytest.mark.parametrize("redraw", [True, False])
+def test_er_ace_replays_a_random_quota_of_the_new_classes(redraw, tmp_path, schedules):
+    record = finish(job_of(tmp_path, {"selector": {"name": "random", "redraw": redraw}}), tmp_path).record
+    during = schedules[1][0].exemplars
+    assert list(map(len, during)) == [2, 2, 2, 2]
+    assert (record.episodes[1].exemplars == during[2:]) != redraw
+    assert schedules[2][0].exemplars[2:4] == [ranking[:1] for ranking in record.episodes[1].exemplars]
+
+
+def test_runs_at_one_seed_see_the_same_batches(tmp_path, schedules):
+    grid = {"selector": ["random", "herding"], "buffer_size": [4, 8], "method": ["er"], "seed": [0, 1]}
+    last = {}
+    for job in jobs_of(tmp_path, {"data": {"crop_padding": 1}}, grid=grid):
+        finish(job, tmp_path)
+        last.setdefault(job.config.seed, set()).add(schedules[-1][1][:, :8].tobytes())
+    assert len(last[0]) == len(last[1]) == 1 and last[0] != last[1]
+
+
+def test_derpp_keeps_the_logits_from_the_time_of_selection(tmp_path):
+    job = job_of(tmp_path, {"method": "derpp"})
+    run = finish(job, tmp_path, episodes=1)
+    then = infer(run.network, run.images[run.buffer.indices(job.scenario.train)])
+    run = finish(job, tmp_path, episodes=1)
+    assert torch.equal(run.trainer.stored_logits, then)
+    assert torch.equal(torch.cat(run.buffer.logits[:2]), then[[0, 1, 4, 5]])
+    assert (torch.cat(run.buffer.logits) != MASKED).sum(dim=1).tolist() == [2] * 4 + [4] * 4
+
+
+def test_the_learning_rate_decays_in_steps(tmp_path):
+    run = Run(job_of(tmp_path, {"method": "er"}), Store(tmp_path), CPU)
+    lr = run.trainer.begin(0, run.buffer).lr
+    assert [lr(done) for done in (0, 65.9, 66, 99)] == pytest.approx([0.1, 0.1, 0.03, 0.03])
+
+
+def test_accuracy_is_over_all_classes_seen_with_one_head(tmp_path):
+    job = job_of(tmp_path)
+    run, scenario = finish(job, tmp_path, episodes=2), job.scenario
+    run.network.head.bias.data[4:] = 1e4  # classes that have not arrived must not win
+    run.network.eval()
+    correct = [
+        run.network(torch.tensor(image / 255).float().permute(2, 0, 1)[None])[0, :4].argmax() == label
+        for label in range(4)
+        for image in scenario.test_split.images[scenario.test[label]]
+    ]
+    assert accuracies(run.network, scenario, 1) == pytest.approx(100 * np.reshape(correct, (2, 40)).mean(axis=1))
+
+
+@pytest.mark.parametrize("base", [MERS, {"selector": "rainbow", "method": "derpp"}])
+def test_evaluation_and_selection_leave_the_network_as_training_left_it(base, tmp_path, monkeypatch):
+    run, trained = finish(job_of(tmp_path, base), tmp_path, episodes=1), []
+
+    def fit(self, schedule, stage, real=Fitter.fit):
+        flops = real(self, schedule, stage)
+        trained.append(weights(run.network))
+        return flops
+
+    monkeypatch.setattr(Fitter, "fit", fit)
+    run.step()
+    assert same_weights(trained[0], weights(run.network))
+    assert all(module.training for module in run.network.modules())
+
+
+@pytest.mark.parametrize("validation", [0, 0.25])
+def test_ssl_sees_this_episodes_training_images_and_no_others(validation, tmp_path, monkeypatch):
+    job = job_of(tmp_path, {**MERS, "data": {"validation": validation, "class_order": 3}})
+    scenario, seen = job.scenario, set()
+
+    def make_views(images, parameters, real=self_supervised.make_views):
+        seen.update(image.numpy().tobytes() for image in (images * 255).round().byte())
+        return real(images, parameters)
+
+    monkeypatch.setattr(self_supervised, "make_views", make_views)
+    held_out = {image.tobytes() for image in scenario.test_split.images[np.concatenate(scenario.test)]}
+    for episode in range(3):
+        seen.clear()
+        finish(job, tmp_path, episodes=1)
+        own = {image.tobytes() for image in scenario.train_split.images[scenario.train_indices(episode)]}
+        assert seen == (own if episode < 2 else set())
+        assert not seen & held_out
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_shared_and_resumed_work_gives_the_same_numbers(method, tmp_path):
+    job = job_of(tmp_path, {**MERS, "method": method, "train": {"lr": 0.02}})
+    alone = finish(job, tmp_path / "alone")
+    other = {**MERS, "selector": "probcover", "method": "er", "buffer_size": 5, "train": {"lr": 0.02}}
+    finish(job_of(tmp_path, other), tmp_path / "shared")
+    for _ in range(3):
+        shared = finish(job, tmp_path / "shared", episodes=1)
+    assert numbers(shared.record) == numbers(alone.record)
+    assert same_weights(weights(shared.network), weights(alone.network))
+    assert shared.record.episodes[0].train_seconds == final_metrics(shared.record)["ssl_seconds"] == 0
+    assert final_metrics(alone.record)["ssl_seconds"] > 0
+
+
+def test_resumes_within_an_episode_and_within_ssl(tmp_path, monkeypatch):
+    job = job_of(tmp_path, {**MERS, "ssl": {"epochs": 3, "batch_size": 16}})
+    undisturbed, saves = finish(job, tmp_path / "undisturbed"), []
+
+    def save_and_die(self, state, real=stage.Stage.save_if_due):
+        real(self, state)
+        saves.append(self.key)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(stage, "SNAPSHOT_SECONDS", 0)
+    monkeypatch.setattr(stage.Stage, "save_if_due", save_and_die)
+    for _ in range(3 * 2 + 2 * 3):  # once for each epoch
+        with pytest.raises(KeyboardInterrupt):
+            finish(job, tmp_path)
+    resumed = finish(job, tmp_path)
+    assert numbers(resumed.record) == numbers(undisturbed.record)
+    assert same_weights(weights(resumed.network), weights(undisturbed.network))
+    assert not list((tmp_path / "store" / "snapshots").iterdir())
+
+
+def test_flops_are_three_forward_passes_for_each_image_trained_on(tmp_path):
+    run = finish(job_of(tmp_path, {"selector": "random"}), tmp_path)
+    forward = inference_flops(run.network, run.images[:1])
+    expected = [3 * forward * images for images in (2 * 32, 2 * 64, 2 * 64)]
+    assert [episode.train_flops for episode in run.record.episodes] == pytest.approx(expected, rel=0.01)
+
+
+def test_bf16_trains_too(tmp_path):
+    grid = {"train.precision": ["fp32", "bf16"]}
+    exact, rounded = (finish(job, tmp_path) for job in jobs_of(tmp_path, {"data": {"episodes": 1}}, grid=grid))
+    assert rounded.trainer.fitter.epoch_losses != exact.trainer.fitter.epoch_losses
+    assert rounded.trainer.fitter.epoch_losses == pytest.approx(exact.trainer.fitter.epoch_losses, rel=0.1)
+
+
+def test_divergence_is_an_error_and_never_an_accuracy(tmp_path):
+    job = job_of(tmp_path, {"train": {"lr": 1e20}})
+    with pytest.raises(DivergedError):
+        finish(job, tmp_path)
+    assert Store(tmp_path).record(job.run_id).episodes == []

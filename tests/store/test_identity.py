@@ -1,0 +1,188 @@
+"""A stored result is reused exactly when nothing that it depends on has changed."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from PIL import Image
+
+from mers_ray import InputError
+from mers_ray.plan.jobs import ChangedError, Ticket
+from mers_ray.store.files import atomic_write, read_json, read_tensors
+from mers_ray.store.folder import Store
+from tests.support import ROOT, TINY_SSL, finish, job_of, jobs_of, numbers, write_image_folder
+
+PLUGIN = '''
+"""Two selectors."""
+import mers_ray
+from helper import offset
+
+STEP = 1
+
+@mers_ray.register("first")
+class First(mers_ray.Selector):
+    def rank(self, candidates, budget):
+        return list(range(0, budget * STEP, STEP))  # from the front
+
+@mers_ray.register("last")
+class Last(mers_ray.Selector):
+    def rank(self, candidates, budget):
+        return [candidates.size - offset() - index for index in range(budget)]
+'''
+HELPER = "def offset():\n    return 1\n\ndef unused():\n    return 10\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "changed"),
+    [
+        ("# from the front", "# in file order\n\n", set()),
+        ("Two selectors.", "A docstring.", set()),
+        ('"last")\nclass Last(mers_ray.Selector):', "'last')\nclass Last( mers_ray.Selector ):\n    'Doc.'", set()),
+        ("return 10", "return 11", set()),
+        ("STEP = 1", "STEP = 2", {"first"}),
+        ("range(0,", "range(False,", {"first"}),
+        ("- index", "- 2 * index", {"last"}),
+        ("return 1\n", "return 2\n", {"last"}),
+        ("STEP = 1", "STEP = 1\nSTEP += 1", {"first", "last"}),
+    ],
+)
+def test_editing_a_plugin_changes_the_ids_of_its_runs_and_no_others(old, new, changed, tmp_path):
+    def ids(edit):
+        (tmp_path / "mine.py").write_text(edit(PLUGIN))
+        (tmp_path / "helper.py").write_text(edit(HELPER))
+        jobs = jobs_of(tmp_path, plugins=["mine.py"], grid={"selector": ["random", "first", "last"]})
+        assert len({job.training_key(0) for job in jobs}) == 1
+        return {job.config.selector.name: job.run_id for job in jobs}
+
+    before, after = ids(str), ids(lambda text: text.replace(old, new))
+    assert {name for name in before if before[name] != after[name]} == changed
+
+
+def test_editing_the_package_changes_only_what_the_edit_can_reach(tmp_path):
+    shutil.copytree(ROOT / "mers_ray", tmp_path / "mers_ray", ignore=shutil.ignore_patterns("__pycache__"))
+    script = """
+import json, pathlib
+from mers_ray import Embedding, Method, Selector
+from mers_ray.common.registry import registered
+from mers_ray.learner.run import Run
+from mers_ray.store import code
+
+parts = {"learner": Run} | registered(Embedding) | registered(Method) | registered(Selector)
+before, changed = {name: code.code_digest(part) for name, part in parts.items()}, []
+for file, old, new in json.loads(input()):
+    path = pathlib.Path("mers_ray", file).resolve()
+    assert old in (text := path.read_text()), old
+    path.write_text(text.replace(old, new))
+    code.forget(path), code.code_digest.cache_clear()
+    changed.append(sorted(name for name, part in parts.items() if code.code_digest(part) != before[name]))
+    path.write_text(text), code.forget(path)
+print(json.dumps(changed))
+"""
+    edits = {
+        ("selectors/probcover.py", "delta + ROUNDING", "delta"): ["probcover"],
+        ("selectors/coverage.py", "1e-8", "1e-9"): ["maxherding", "probcover"],
+        ("methods/er.py", "return cross_entropy", "return 2 * cross_entropy"): ["er", "mir"],
+        ("embeddings/views.py", "0.299", "0.3"): ["simclr", "vicreg"],
+        ("learner/buffer.py", "+= 1", "+= 2"): ["learner"],
+        ("data/augment.py", "width - 1 - columns", "columns"): ["learner"],
+        ("training/optimizer.py", "fused=True", "fused=False"): ["learner", "simclr", "vicreg"],
+        ("store/folder.py", '"locks"', '"latches"'): [],
+        ("cli/terminal.py", "90", "60"): [],
+    }
+    child = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, input=json.dumps(list(edits)), text=True, capture_output=True
+    )
+    assert child.returncode == 0, child.stderr
+    assert json.loads(child.stdout) == list(edits.values())
+
+
+def test_ids_follow_the_samples_and_not_their_place(tmp_path):
+    def keys(root):
+        data = {"name": "folder", "root": root, "classes": 4, "episodes": 2}
+        job = job_of(tmp_path, {"data": data, "embeddings": ["simclr"], **TINY_SSL})
+        return job.run_id, job.training_key(0), job.embedding_key(job.config.embeddings[0], 0)
+
+    before = keys(write_image_folder(tmp_path / "here"))
+    root = write_image_folder(tmp_path / "there", classes=("ant", "bee", "cat", "dog", "eel"))
+    assert keys(root) == before
+    for file, unchanged in ("train/dog", [0, 1, 1]), ("test/ant", [0, 0, 1]), ("train/ant", [0, 0, 0]):
+        Image.new("RGB", (8, 8)).save(root / file / "0.png")
+        assert [new == old for new, old in zip(keys(root), before, strict=True)] == unchanged
+
+
+@pytest.mark.parametrize(
+    ("key", "values", "first_episodes", "embeddings"),
+    [
+        ("seed", [0, 1], 2, 2),
+        ("model.width", [4, 8], 2, 2),
+        ("train.precision", ["fp32", "bf16"], 2, 2),
+        ("data.flip", [False, True], 2, 2),
+        ("data.crop_padding", [0, 1], 2, 1),
+        ("method", ["er", "er_ace"], 2, 1),  # their learning rates differ
+        ("method", ["er", "mir"], 1, 1),
+        ("train.replay_batch_size", [4, 8], 1, 1),
+        ("buffer_size", [4, 8], 1, 1),
+        ("ssl.epochs", [1, 2], 1, 2),
+        ("embeddings.simclr.temperature", [0.1, 0.2], 1, 2),
+    ],
+)
+def test_what_two_runs_share(key, values, first_episodes, embeddings, tmp_path):
+    jobs = jobs_of(tmp_path, {"embeddings": ["simclr"]}, grid={key: values})
+    assert len({job.run_id for job in jobs}) == 2
+    assert len({job.training_key(0) for job in jobs}) == first_episodes
+    assert len({job.embedding_key(job.config.embeddings[0], 0) for job in jobs}) == embeddings
+
+
+def test_a_worker_builds_the_same_job_or_refuses(tmp_path):
+    base = {"selector": {"name": "probcover", "delta": {"model": 0.1}, "delta_k": 3, "delta_scale": 2}}
+    base |= {"embeddings": ["model", {"name": "timm:resnet18.a1_in1k", "image_size": 32}, "simclr"]}
+    job = job_of(tmp_path, base | {"data": {"class_order": [5, 4, 3, 2, 1, 0]}})
+    assert Ticket(job.run_id, job.config.settings, job.scenario.decoded.key, ()).job().config == job.config
+    with pytest.raises(ChangedError):
+        Ticket("other-code", job.config.settings, job.scenario.decoded.key, ()).job()
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    (tmp_path / "file").write_text("old")
+    with pytest.raises(OSError), atomic_write(tmp_path / "file") as file:
+        file.write(b"half")
+        raise OSError
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_loading_runs_no_code_and_refuses_later_formats(tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    torch.save({"format": 1, "state": Payload()}, tmp_path / "bad.pt")
+    assert read_tensors(tmp_path / "bad.pt") is None
+    assert not (tmp_path / "ran").exists()
+    (tmp_path / "later.json").write_text('{"format": 99}')
+    with pytest.raises(InputError, match="has format 99"):
+        read_json(tmp_path / "later.json")
+
+
+@pytest.mark.parametrize("pattern", ["runs/*/checkpoint.pt", "runs/*/run.json", "shared/*.pt", "**/*.pt"])
+@pytest.mark.parametrize("damage", ["emptied", "cut", "overwritten"])
+def test_a_damaged_file_is_found_and_computed_again(pattern, damage, tmp_path):
+    job = job_of(tmp_path, {"embeddings": [{"name": "simclr", "hidden_size": 16}], **TINY_SSL})
+    expected = numbers(finish(job, tmp_path / "whole").record)
+    shutil.copytree(tmp_path / "whole/store/shared", tmp_path / "store/shared")
+    finish(job, tmp_path, episodes=1)
+    for path in Store(tmp_path).root.glob(pattern):
+        content = path.read_bytes()
+        middle = len(content) // 2
+        kept = {"emptied": b"", "cut": content[:middle]}
+        path.write_bytes(kept.get(damage, content[:middle] + bytes(500) + content[middle + 500 :]))
+    assert numbers(finish(job, tmp_path).record) == expected
+
+
+def test_a_finished_run_keeps_no_weights(tmp_path):
+    job = job_of(tmp_path)
+    finish(job, tmp_path)
+    assert [path.name for path in (tmp_path / "store/runs" / job.run_id).iterdir()] == ["run.json"]

@@ -1,0 +1,113 @@
+"""Tiny real runs, for the tests of every package."""
+
+import csv
+import json
+import os
+import time
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from mers_ray.common.hardware import Hardware
+from mers_ray.plan.attempt import Attempt
+from mers_ray.plan.jobs import make_jobs
+from mers_ray.plan.planner import make_plan
+from mers_ray.plan.sweep_file import read_sweep
+from mers_ray.store.folder import Store
+
+ROOT = Path(__file__).parents[1]
+CPU = torch.device("cpu")
+MACHINE = Hardware(cpus=2, memory=2**34, cpu_bf16=False)
+TINY = {
+    "data": {"name": "digits", "classes": 6, "episodes": 3, "train_per_class": 16, "test_per_class": 20},
+    "model": {"width": 4},
+    "train": {"epochs": 2, "batch_size": 8, "precision": "fp32"},
+    "buffer_size": 8,
+}
+TINY_SSL = {"ssl": {"epochs": 1, "batch_size": 16}}
+TIMES = ("train_seconds", "ssl_seconds", "select_seconds", "finished_at")
+
+
+def write_sweep(folder, base=None, file="sweep.yaml", **top):
+    """TINY with `base` on top. JSON is YAML."""
+    merged = dict(TINY)
+    for key, value in (base or {}).items():
+        merged[key] = merged[key] | value if isinstance(value, dict) and key in merged else value
+    path = Path(folder, file)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    content = {"base": merged, "resources": {"gpus": 0}, **top}
+    path.write_text(json.dumps(content, default=str, ensure_ascii=False), encoding="utf-8")
+    return path
+
+
+def plan_of(path, *assignments, machine=MACHINE):
+    return make_plan(read_sweep(path, assignments), [machine])
+
+
+def jobs_of(folder, base=None, **top):
+    return list(make_jobs(plan_of(write_sweep(folder, base, **top))))
+
+
+def job_of(folder, base=None, **top):
+    (job,) = jobs_of(folder, base, **top)
+    return job
+
+
+def finish(job, out, episodes=None):
+    """The run, after all its episodes or after so many more."""
+    with closing(Attempt(job, Store(out), CPU)) as attempt:
+        for _ in range(episodes or job.scenario.episodes):
+            attempt.step()
+    return attempt.run
+
+
+def numbers(record):
+    """All that a run has computed, without its timings."""
+    return [episode.model_dump(exclude=set(TIMES)) for episode in record.episodes]
+
+
+def weights(network):
+    return {name: tensor.clone() for name, tensor in network.state_dict().items()}
+
+
+def same_weights(first, second):
+    return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
+
+
+def read_rows(path):
+    with Path(path).open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def without_times(rows):
+    return [{key: value for key, value in row.items() if key not in TIMES} for row in rows]
+
+
+def write_image_folder(root, classes=("ant", "bee", "cat", "dog"), train=6, test=3, side=8):
+    """Each class is noise around its own colour."""
+    rng = np.random.default_rng(0)
+    for name in classes:
+        colour = rng.integers(40, 216, 3)
+        for split, count in ("train", train), ("test", test):
+            (root / split / name).mkdir(parents=True)
+            for index in range(count):
+                pixels = (colour + rng.integers(-40, 40, (side, side, 3))).astype(np.uint8)
+                Image.fromarray(pixels).save(root / split / name / f"{index}.png")
+    return root
+
+
+def require(available, what):
+    if not available:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited too long"
+        time.sleep(0.05)
+    return result

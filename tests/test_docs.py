@@ -1,0 +1,62 @@
+"""The docs' examples run as printed. An example that is a file starts with a comment that names it."""
+
+import re
+import runpy
+import shlex
+
+import pytest
+
+from mers_ray import Dataset, Embedding, Method, Selector, sweep
+from mers_ray.common.registry import registered
+from mers_ray.plan.entries import SECTIONS
+from tests.support import ROOT, plan_of, read_rows
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture
+def examples(tmp_path, monkeypatch):
+    for page in PAGES:
+        for block in blocks(page, "python") + blocks(page, "yaml"):
+            (tmp_path / re.match(r"# (\S+\.(py|yaml))\n", block)[1]).write_text(block, encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def test_the_example_sweep(examples):
+    assert len(plan_of(examples / "example.yaml").runs) == (1 + 9 + 3) * 5 * 3
+
+
+@pytest.mark.usefixtures("shared_ray")
+def test_the_four_plugins_run_in_ray(examples):
+    (command,) = blocks(ROOT / "docs" / "extending.md", "sh")
+    assert sweep.main(shlex.split(command)[3:]) == 0
+    rows = read_rows(examples / "runs" / "mine" / "results.csv")
+    assert [(row["selector.start"], row["embeddings.pixels.side"]) for row in rows] == [
+        (start, side) for start in ("centre", "random") for side in "24"
+    ]
+    assert min(float(row["faa"]) for row in rows) > 50
+
+
+def test_select_in_a_plain_loop(examples, capsys):
+    runpy.run_path("loop.py")
+    exemplars, percent = map(int, re.findall(r"\d+", capsys.readouterr().out))
+    assert exemplars == 50 and percent > 75
+
+
+def test_the_reference_names_every_component_and_setting():
+    text = (ROOT / "docs" / "sweep-files.md").read_text(encoding="utf-8")
+    components = [item for base in (Dataset, Embedding, Method, Selector) for item in registered(base).items()]
+    classes = [*SECTIONS.values(), *(cls for _, cls in components)]
+    words = {name for name, _ in components} | {field for cls in classes for field in cls.model_fields}
+    assert not [word for word in words if not re.search(rf"[`.]{word}[`:]", text)]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert not [target for target in targets if not (page.parent / target).exists()]
