@@ -42,6 +42,7 @@ def _run(arguments: argparse.Namespace) -> int:
         with Progress(console, store, [job], []) as progress:
             progress.started(job.run_id)
             _finish(job, store, plan)
+            progress.ended(job.run_id)
     if not (record := finished_record(store, job)):
         print_failures(console, store, [job], [])
         return FAILED

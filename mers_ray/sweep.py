@@ -1,7 +1,6 @@
 """Run every combination in a sweep file. The same command again resumes, and skips what is finished."""
 
 import argparse
-import json
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -9,16 +8,16 @@ from contextlib import ExitStack
 from rich.console import Console
 
 from mers_ray.cli.command import FAILED, FINISHED, exit_code, make_folder, sweep_file_parser
+from mers_ray.cli.dry_run import dry_run
 from mers_ray.cli.execution import execute
 from mers_ray.cli.overview import command_line, print_failures, print_plan, print_results
-from mers_ray.cli.terminal import chatter_to, counted, make_console
+from mers_ray.cli.terminal import chatter_to, counted
 from mers_ray.cluster.start import joined_ray
 from mers_ray.common.hardware import Hardware, this_machine
-from mers_ray.plan.jobs import check, make_jobs, prepare
+from mers_ray.plan.jobs import make_jobs, prepare
 from mers_ray.plan.planner import Plan, make_plan
 from mers_ray.plan.status import adopt, read_status
 from mers_ray.plan.sweep_file import read_sweep
-from mers_ray.plan.workload import ssl_trainings
 from mers_ray.results.rows import result_row, varying_keys, write_results
 from mers_ray.store.folder import Store
 from mers_ray.tracking.location import is_server, runs_page, tracking_uri
@@ -28,13 +27,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = sweep_file_parser("mers_ray.sweep", __doc__)
     parser.add_argument("--dry-run", action="store_true", help="check the file and count its runs; needs no data")
     parser.add_argument("--json", action="store_true", help="with --dry-run, print the counts as JSON")
+    parser.add_argument(
+        "--estimate", action="store_true", help="a dry run that times a few steps, to tell hours and disk"
+    )
     parser.add_argument("--address", help="join this Ray cluster in place of starting one")
     parser.add_argument("--adopt", action="store_true", help="keep results that earlier code computed")
     arguments = parser.parse_args(argv)
-    if arguments.json and not arguments.dry_run:
-        parser.error("--json goes with --dry-run")
-    if arguments.adopt and arguments.dry_run:
-        parser.error("--adopt changes the store, so it does not go with --dry-run")
+    if arguments.json and (arguments.estimate or not arguments.dry_run):
+        parser.error("--json goes with --dry-run alone")
+    if arguments.adopt and (arguments.dry_run or arguments.estimate):
+        parser.error("--adopt changes the store, so it does not go with a dry run")
     return exit_code(lambda: _plan_and_run(arguments))
 
 
@@ -49,28 +51,10 @@ def _plan_and_run(arguments: argparse.Namespace) -> int:
 
                 machines = cluster_hardware()
         plan = make_plan(sweep, machines)
-        return (_dry_run if arguments.dry_run else _run)(plan, machines, arguments)
-
-
-def _dry_run(plan: Plan, machines: list[Hardware], arguments: argparse.Namespace) -> int:
-    check(plan, plan.runs)
-    datasets = {id(run.config.data): run.config.data for run in plan.runs}
-    present = {key for key, data in datasets.items() if data.is_present()}
-    without_data = [run for run in plan.runs if id(run.config.data) not in present]
-    jobs = make_jobs(plan, [run for run in plan.runs if id(run.config.data) in present])
-    status = read_status(Store(arguments.out), jobs)
-    runs = len(jobs) + len(without_data)
-    trainings = ssl_trainings(run.config for run in [*jobs.values(), *without_data])
-    if arguments.json:
-        print(json.dumps({"runs": runs, "finished": len(status.finished), "ssl_trainings": trainings}))
-        return FINISHED
-    console = make_console()
-    print_plan(console, plan, machines, runs, status)
-    console.print(f"The runs share {counted(trainings, 'self-supervised training')}.")
-    if without_data:
-        names = ", ".join(sorted({run.config.data.name for run in without_data}))
-        console.print(f"The data ({names}) is not on this machine yet, so its runs count as unfinished.")
-    return FINISHED
+        if arguments.dry_run or arguments.estimate:
+            dry_run(plan, machines, Store(arguments.out), arguments.json, arguments.estimate)
+            return FINISHED
+        return _run(plan, machines, arguments)
 
 
 def _run(plan: Plan, machines: list[Hardware], arguments: argparse.Namespace) -> int:

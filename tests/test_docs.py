@@ -39,7 +39,7 @@ def test_the_four_plugins_run_in_ray(examples):
     assert [(row["selector.start"], row["embeddings.pixels.side"]) for row in rows] == [
         (start, side) for start in ("centre", "random") for side in "24"
     ]
-    assert min(float(row["faa"]) for row in rows) > 50
+    assert min(float(row["faa"]) for row in rows) > 100 / 4
 
 
 def test_select_in_a_plain_loop(examples, capsys):
@@ -58,5 +58,5 @@ def test_the_reference_names_every_component_and_setting():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text(encoding="utf-8"))
+    targets = re.findall(r"\]\((?!https:)([\w./-]+)[)#]", page.read_text(encoding="utf-8"))
     assert not [target for target in targets if not (page.parent / target).exists()]

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 from rich.console import Console, Group
@@ -12,7 +12,7 @@ from rich.text import Text
 from mers_ray.cli.estimate import Estimate
 from mers_ray.cli.terminal import duration
 from mers_ray.learner.job import Job
-from mers_ray.plan.workload import pieces
+from mers_ray.plan.workload import pieces_left
 from mers_ray.results.rows import run_name
 from mers_ray.store.folder import Store
 
@@ -26,15 +26,10 @@ class Progress:
         self._console, self._store = console, store
         self._jobs = {job.run_id: job for job in jobs}
         self._names = {job.run_id: run_name(job.config.settings, varying) for job in jobs}
-        self._pieces = {job.run_id: pieces(job) for job in jobs}
-        self._estimate = Estimate(
-            piece
-            for run_id, all_pieces in self._pieces.items()
-            for done in [self._episodes_done(run_id)]
-            for piece in all_pieces
-            if piece.episode >= done and not (piece.shared and store.has_shared(piece.key))
-        )
+        self._pieces = {job.run_id: pieces_left(job, store) for job in jobs}
+        self._estimate = Estimate(piece for left in self._pieces.values() for piece in left)
         self._active: dict[str, None] = {}
+        self._told: set[str] = set()
         self._finished = self._failed = 0
         self._guard = threading.Lock()
         self._stop = threading.Event()
@@ -66,6 +61,8 @@ class Progress:
         with self._guard:
             self._describe(run_id)
             self._active.pop(run_id, None)
+            if record := self._store.record(run_id):
+                self._tell(run_id, (note for episode in record.episodes for note in episode.notes))
             if self._episodes_done(run_id) == self._jobs[run_id].scenario.episodes:
                 self._finished += 1
                 return
@@ -107,11 +104,18 @@ class Progress:
         for piece in self._pieces[run_id]:
             if progress and piece.key == progress["stage"]:
                 self._estimate.advance(piece.key, progress["fraction"], progress["seconds"])
+                self._tell(run_id, progress["notes"])
                 if piece.episode >= done and progress["fraction"] < 1:
                     doing = f"{piece.label} {progress['fraction']:.0%}"
             if piece.episode < done:
                 self._estimate.advance(piece.key, 1.0)
         return f"  episode {min(done + 1, episodes)}/{episodes} {doing:<13} {self._names[run_id]}"
+
+    def _tell(self, run_id: str, notes: Iterable[str]) -> None:
+        """Each note once, since a plug-in's would come from all its runs."""
+        for note in sorted(set(notes) - self._told):
+            self._told.add(note)
+            self._console.print(f"{self._names[run_id]}: {note}")
 
     def _episodes_done(self, run_id: str) -> int:
         record = self._store.record(run_id)

@@ -96,14 +96,16 @@ class Run:
         ]
 
     def _train(self, episode: int, first_draws: list[list[int]] | None) -> EpisodeRecord:
-        key, spent = self.work.training_key(episode), 0.0
+        key = self.work.training_key(episode)
+        outcome = EpisodeRecord(
+            accuracy=[], class_sizes=[len(self.scenario.train[c]) for c in self.scenario.classes(episode)]
+        )
 
         def train() -> dict[str, Any]:
-            nonlocal spent
             stage = self._stage(key)
             buffer = self._buffer_with(episode, first_draws) if episode and first_draws else self.buffer
             flops = self.trainer.fitter.fit(self.trainer.begin(episode, buffer), stage)
-            spent = stage.seconds
+            outcome.train_seconds, outcome.notes = stage.seconds, stage.notes
             accuracy = accuracies(self.network, self.scenario, episode)
             return {"network": self.network.state_dict(), "accuracy": accuracy, "flops": flops}
 
@@ -112,7 +114,8 @@ class Run:
             self.network.load_state_dict(result["network"])
         else:
             result = train()
-        return EpisodeRecord(accuracy=result["accuracy"], train_seconds=spent, train_flops=result["flops"])
+        outcome.accuracy, outcome.train_flops = result["accuracy"], result["flops"]
+        return outcome
 
     def _select(
         self, episode: int, budgets: list[int], first_draws: list[list[int]] | None, outcome: EpisodeRecord
@@ -128,12 +131,15 @@ class Run:
 
         with seeded_globals(seed, "scores"):
             scores = selector.score_images(self._episode_images(episode), classify, stream(seed, "scores"))
-        sizes = [len(self.scenario.train[c]) for c in self.scenario.classes(episode)]
         scored = None if scores is None else torch.as_tensor(scores).cpu().numpy()
-        request = Request(vectors, sizes, budgets, seed, scored, first_draws)
+        request = Request(vectors, outcome.class_sizes, budgets, seed, scored, first_draws)
         selection = self._rank(request) if self._rank else rank_classes(selector, request, self.device)
         outcome.exemplars, outcome.selector_values = selection.rankings, selection.used
         outcome.select_seconds += time.monotonic() - started
+        self.store.save_projections(self.work.run_id, episode, vectors)
+        if episode == 0:  # where all runs at a seed have the same network, so their choices can be compared
+            chosen = [images[ranking] for images, ranking in zip(self.scenario.train, outcome.exemplars, strict=False)]
+            self.store.save_sheet(self.work.run_id, self.scenario.train_split.images, chosen)
 
     def _embed(self, embedding: Embedding, episode: int, outcome: EpisodeRecord) -> np.ndarray:
         if "classifier" in embedding.needs:
@@ -154,6 +160,7 @@ class Run:
             given = self.work.embedding_inputs(embedding, wanted)
             piece = compute_embedding(embedding, self._episode_images(wanted), given, stage)
             outcome.ssl_seconds += stage.seconds
+            outcome.notes += stage.notes
             return piece
 
         # While another trial makes this episode's embedding, make a later one's in place of waiting.

@@ -36,7 +36,8 @@ def select(
     `embeddings` maps names to n × d arrays or tensors; a lone array is named `model`. Tensors are worked
     on where they lie and give a tensor, and arrays give an array. `episode` has the same embeddings of all
     the episode's classes, for `sigma="episode"`; without it the class stands in. `seed` breaks ties.
-    `scores` are each point's uncertainty, for `rainbow`. `settings` are the selector's, such as `sigma`, `delta` and `alpha`.
+    `scores` are each point's uncertainty, for `rainbow`.
+    `settings` are the selector's, such as `sigma`, `delta` and `alpha`.
     """
     if isinstance(budget, bool) or not isinstance(budget, Integral) or budget < 0:
         raise InputError(f"budget: expected a whole number from 0 up, found {budget!r}.")

@@ -1,13 +1,16 @@
 """The layout of an output folder's store, and the locks that keep work from being done twice."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from filelock import BaseFileLock, FileLock
 
 from mers_ray.common.errors import InputError
-from mers_ray.store.files import read_json, read_tensors, write_json, write_tensors
+from mers_ray.store.files import atomic_write, read_json, read_tensors, write_json, write_tensors
+from mers_ray.store.pictures import exemplar_sheet, projection
 from mers_ray.store.records import RunRecord
 from mers_ray.store.stage import Stage
 
@@ -47,6 +50,23 @@ class Store:
         if record.finished:
             checkpoint.unlink(missing_ok=True)
             self.clear_progress(record.run_id)
+
+    def save_projections(self, run_id: str, episode: int, embeddings: dict[str, np.ndarray]) -> None:
+        if embeddings:
+            points = {name: torch.from_numpy(projection(vectors)) for name, vectors in embeddings.items()}
+            write_tensors(self._file(run_id, f"projection{episode + 1}.pt"), {"points": points})
+
+    def projections(self, run_id: str, episode: int) -> dict[str, np.ndarray]:
+        """For each embedding, a 2-D point for each of the episode's training images, class by class."""
+        content = read_tensors(self._file(run_id, f"projection{episode + 1}.pt")) or {"points": {}}
+        return {name: points.numpy() for name, points in content["points"].items()}
+
+    def save_sheet(self, run_id: str, images: np.ndarray, exemplars: Sequence[np.ndarray]) -> None:
+        with atomic_write(self.sheet(run_id)) as file:
+            file.write(exemplar_sheet(images, exemplars))
+
+    def sheet(self, run_id: str) -> Path:
+        return self._file(run_id, "exemplars.png")
 
     def failure(self, run_id: str) -> str | None:
         content = read_json(self._file(run_id, "failure.json"))

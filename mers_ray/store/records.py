@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 class EpisodeRecord(BaseModel):
     accuracy: list[float]  # percent, on the test images of episodes 1 to this one
+    class_sizes: list[int] = []  # the training images of each new class
     exemplars: list[list[int]] = []  # for each new class, ranked positions among its training images
     selector_values: dict[str, list[float]] = {}  # such as `delta.model`, for each class that was ranked
     train_seconds: float = 0
@@ -15,6 +16,7 @@ class EpisodeRecord(BaseModel):
     train_flops: int = 0
     ssl_flops: int = 0
     select_flops: int = 0
+    notes: list[str] = []  # for the user
     finished_at: float = 0  # Unix time
 
 

@@ -17,6 +17,7 @@ class Stage:
     def __init__(self, key: str = "", snapshot: Path | None = None, progress: Path | None = None) -> None:
         self.key, self._snapshot, self._progress = key, snapshot, progress
         self._started = self._saved = time.monotonic()
+        self.notes: list[str] = []  # for the user
         self._reported = 0.0
         self._earlier_seconds = 0.0
 
@@ -28,7 +29,7 @@ class Stage:
     def report(self, fraction: float) -> None:
         if self._progress and (time.monotonic() - self._reported >= PROGRESS_SECONDS or fraction == 1):
             self._reported = time.monotonic()
-            content = {"stage": self.key, "fraction": fraction, "seconds": self.seconds}
+            content = {"stage": self.key, "fraction": fraction, "seconds": self.seconds, "notes": self.notes}
             write_json(self._progress, content, durable=False)
 
     def resume(self) -> dict[str, Any] | None:

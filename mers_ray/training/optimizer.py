@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 class Sgd:
     def __init__(self, network: nn.Module, momentum: float, weight_decay: float, nesterov: bool) -> None:
-        self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        self.parameters: list[Tensor] = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self.lr = torch.zeros((), device=self.parameters[0].device)
         self.momenta = [torch.zeros_like(parameter) for parameter in self.parameters]
         self._sgd = torch.optim.SGD(

@@ -4,7 +4,7 @@ from mers_ray import InputError
 from mers_ray.common.hardware import Hardware
 from mers_ray.plan.jobs import check
 from mers_ray.plan.resources import ResourceSettings, fit_resources
-from mers_ray.plan.workload import in_running_order, pieces, ssl_trainings
+from mers_ray.plan.workload import count_sharing, in_running_order, pieces
 from tests.support import ROOT, TINY_SSL, jobs_of, plan_of
 
 
@@ -166,15 +166,17 @@ def test_files_as_people_type_them(typed, runs):
 def test_shipped_sweeps(name, count, trainings):
     plan = plan_of(ROOT / "sweeps" / f"{name}.yaml")
     check(plan, plan.runs)
-    assert (len(plan.runs), ssl_trainings(run.config for run in plan.runs)) == (count, trainings)
+    assert (len(plan.runs), count_sharing(run.config for run in plan.runs).ssl_trainings) == (count, trainings)
 
 
 def test_the_count_of_ssl_trainings_is_that_of_the_stored_pieces(tmp_path):
     grid = {"embeddings": [["simclr"], ["model", "vicreg"]], "method": ["er", "er_ace"], "seed": [0, 1]}
     for sizes, count in ([2], 4), ([2, 3], 8):
         jobs = jobs_of(tmp_path, TINY_SSL, grid=grid | {"buffer_size": sizes})
+        sharing = count_sharing(job.config for job in jobs)
         keys = {piece.key for job in jobs for piece in pieces(job) if piece.label != "training"}
-        assert len(keys) == ssl_trainings(job.config for job in jobs) == count
+        assert len(keys) == sharing.ssl_trainings == count
+        assert len({job.training_key(0) for job in jobs}) == sharing.first_episodes == 4
 
 
 def test_neighbouring_trials_need_different_shared_work(tmp_path):

@@ -6,14 +6,17 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
+from sklearn.decomposition import PCA
 
 from mers_ray import InputError
 from mers_ray.plan.jobs import ChangedError, Ticket
 from mers_ray.store.files import atomic_write, read_json, read_tensors
 from mers_ray.store.folder import Store
+from mers_ray.store.pictures import projection
 from tests.support import ROOT, TINY_SSL, finish, job_of, jobs_of, numbers, write_image_folder
 
 PLUGIN = '''
@@ -185,4 +188,15 @@ def test_a_damaged_file_is_found_and_computed_again(pattern, damage, tmp_path):
 def test_a_finished_run_keeps_no_weights(tmp_path):
     job = job_of(tmp_path)
     finish(job, tmp_path)
-    assert [path.name for path in (tmp_path / "store/runs" / job.run_id).iterdir()] == ["run.json"]
+    kept = sorted(path.name for path in (tmp_path / "store/runs" / job.run_id).iterdir())
+    assert kept == ["exemplars.png", "projection1.pt", "projection2.pt", "run.json"]
+    assert Store(tmp_path).projections(job.run_id, 1)["model"].shape == (32, 2)
+    best = job.scenario.train[1][Store(tmp_path).record(job.run_id).episodes[0].exemplars[1][0]]
+    second_row = np.asarray(Image.open(Store(tmp_path).sheet(job.run_id)))[32:64:4, :32:4, :1]
+    assert np.array_equal(second_row, job.scenario.train_split.images[best])
+
+
+def test_a_projection_is_the_first_two_principal_components():
+    vectors = (np.random.default_rng(0).normal(size=(200, 30)) / np.arange(1, 31)).astype(np.float32) + 5
+    assert np.allclose(abs(projection(vectors)), abs(PCA(2).fit_transform(vectors)), atol=0.01)
+    assert projection(vectors[:, :1]).shape == (200, 2)

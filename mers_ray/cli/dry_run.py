@@ -1,0 +1,51 @@
+"""Saying what a sweep would do, without doing it."""
+
+import json
+from collections.abc import Sequence
+
+from rich.filesize import decimal
+
+from mers_ray.cli.overview import print_plan
+from mers_ray.cli.terminal import counted, duration, make_console
+from mers_ray.common.hardware import Hardware
+from mers_ray.plan.forecast import forecast
+from mers_ray.plan.jobs import check, make_jobs, prepare
+from mers_ray.plan.planner import Plan
+from mers_ray.plan.status import read_status
+from mers_ray.plan.workload import count_sharing
+from mers_ray.store.folder import Store
+
+
+def dry_run(plan: Plan, machines: Sequence[Hardware], store: Store, as_json: bool, with_timing: bool) -> None:
+    """Only `with_timing` needs the data, and downloads it."""
+    check(plan, plan.runs)
+    datasets = {id(run.config.data): run.config.data for run in plan.runs}
+    present = {key for key, data in datasets.items() if with_timing or data.is_present()}
+    without_data = [run for run in plan.runs if id(run.config.data) not in present]
+    jobs = make_jobs(plan, [run for run in plan.runs if id(run.config.data) in present])
+    status = read_status(store, jobs)
+    runs = len(jobs) + len(without_data)
+    sharing = count_sharing(run.config for run in [*jobs.values(), *without_data])
+    if as_json:
+        print(json.dumps({"runs": runs, "finished": len(status.finished), "ssl_trainings": sharing.ssl_trainings}))
+        return
+    console = make_console()
+    print_plan(console, plan, machines, runs, status)
+    shared = f"Shared: {counted(sharing.first_episodes, 'first episode')} in place of {runs:,}"
+    if sharing.ssl_uses:
+        shared += f", and {counted(sharing.ssl_trainings, 'self-supervised training')} in place of {sharing.ssl_uses:,}"
+    console.print(f"{shared}.")
+    if without_data:
+        names = ", ".join(sorted({run.config.data.name for run in without_data}))
+        console.print(f"The data ({names}) is not on this machine, so its runs count as unfinished.")
+    if with_timing and status.unfinished:
+        prepare(plan, {job: jobs[job] for job in status.unfinished})
+        ahead = forecast(status.unfinished, store, plan.resources)
+        at_once = min(plan.resources.at_once, len(status.unfinished))
+        parts = " and ".join(f"{duration(seconds)} of {label}" for label, seconds in ahead.seconds.items())
+        console.print(f"Timed on this machine, one run at a time: {parts}.")
+        total = duration(sum(ahead.seconds.values()) / at_once)
+        console.print(f"Estimate: {total} with {at_once} at once, if they do not slow each other.")
+        console.print(
+            f"Disk: about {decimal(ahead.kept_bytes)}, and {decimal(at_once * ahead.working_bytes)} more while it runs."
+        )

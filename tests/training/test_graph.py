@@ -1,0 +1,121 @@
+"""Without a GPU, a trace stands in for a CUDA graph: it too freezes Python and replays only tensor operations."""
+
+import random
+
+import pytest
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn.functional import cross_entropy
+
+from mers_ray import Embedding, Method, SelfSupervised
+from mers_ray.common.registry import registered
+from mers_ray.learner.run import Run
+from mers_ray.methods.er import ExperienceReplay
+from mers_ray.plan.forecast import replay_schedule
+from mers_ray.store.folder import Store
+from mers_ray.training import fit, graph
+from tests.support import CPU, finish, job_of, numbers, same_weights, weights
+
+METHODS = list(registered(Method))
+SSL = [name for name, cls in registered(Embedding).items() if issubclass(cls, SelfSupervised)]
+META = torch.device("meta")
+
+
+def base_for(name):
+    if name in SSL:
+        embedding = {"name": name, "hidden_size": 16, "output_size": 8}
+        return {
+            "embeddings": [embedding],
+            "ssl": {"epochs": 2, "batch_size": 16},
+            "data": {"classes": 4, "episodes": 2},
+        }
+    return {"method": name, "train": {"lr": 0.02, "lr_step": 1}}
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    traced = []
+
+    def capture(step):
+        traced.append(make_fx(step)())  # it refuses a step that reads a tensor's value
+        return traced[-1]
+
+    def switch_on():
+        monkeypatch.setattr(fit, "capture_for", lambda device: capture)
+        return traced
+
+    return switch_on
+
+
+@pytest.mark.parametrize("name", METHODS + SSL)
+def test_a_run_of_replayed_steps_equals_the_eager_run(name, tmp_path, traces):
+    """So warm-up leaves no mark, and the learning rate and class masks change without a new capture."""
+    job = job_of(tmp_path, base_for(name))
+    eager, traced = finish(job, tmp_path / "eager"), traces()
+    replayed = finish(job, tmp_path / "replayed")
+    assert numbers(replayed.record) == numbers(eager.record)
+    assert same_weights(weights(replayed.network), weights(eager.network))
+    assert len(traced) == 2 + (name in SSL)  # without replay, with replay, and SSL
+    if name in SSL:
+        first, second = (run.store.projections(job.run_id, 0)[name] for run in (eager, replayed))
+        assert (first == second).all()
+
+
+@pytest.mark.parametrize("name", METHODS + SSL)
+def test_a_step_runs_on_the_meta_device(name, tmp_path, monkeypatch):
+    """Meta tensors have no values, so a step that waits for one, or has a shape that depends on one, fails."""
+    updated = []
+    # Fused SGD has no meta kernel.
+    monkeypatch.setattr(
+        torch.optim.SGD, "step", lambda self: updated.extend(p.grad for p in self.param_groups[0]["params"])
+    )
+    job = job_of(tmp_path, base_for(name))
+    run = Run(job, Store(tmp_path), META)
+    fitter, schedule = run.trainer.fitter, replay_schedule(run, 1)
+    if name in SSL:
+        (embedding,), images = job.config.embeddings, run.images[:32]
+        training = job.embedding_inputs(embedding, 0)["training"]
+        fitter, schedule = embedding.fitter(images, training)[1], embedding.schedule(images, training, 0)
+    fitter.step(torch.from_numpy(schedule.draw(0)[0]).to(META))
+    assert [gradient.shape for gradient in updated] == [weight.shape for weight in fitter.network.parameters()]
+
+
+def waits(step):
+    return float(step.incoming.images.detach().mean())
+
+
+def draws_on_the_host(step):
+    return 1 + random.random()
+
+
+def counts_in_python(step, calls=[]):  # noqa: B006
+    calls.append(None)
+    return len(calls) % 4 + 1
+
+
+@pytest.mark.parametrize(
+    ("factor", "reason"),
+    [
+        (waits, "RuntimeError"),
+        (draws_on_the_host, "random numbers on the host"),
+        (counts_in_python, "replay gave other"),
+    ],
+)
+def test_a_step_that_cannot_be_replayed_goes_on_eagerly_and_says_so(factor, reason, tmp_path, traces, monkeypatch):
+    def loss(self, step):
+        return factor(step) * cross_entropy(step.logits(step.incoming)[0], step.incoming.labels)
+
+    monkeypatch.setattr(ExperienceReplay, "loss", loss)
+    job = job_of(tmp_path, {"method": "er", "train": {"lr": 0.01}})
+    eager = finish(job, tmp_path / "eager")
+    traces()
+    run = finish(job, tmp_path / "other")
+    (note,) = (note for episode in run.record.episodes for note in episode.notes)
+    assert "without a CUDA graph" in note and reason in note
+    assert factor is counts_in_python or same_weights(weights(run.network), weights(eager.network))
+
+
+def test_graphs_are_for_cuda_and_can_be_turned_off(monkeypatch):
+    assert (graph.capture_for(CPU), graph.capture_for(torch.device("cuda"))) == (None, graph.cuda_capture)
+    monkeypatch.setenv("MERS_RAY_CUDA_GRAPHS", "0")
+    assert graph.capture_for(torch.device("cuda")) is None
