@@ -1,0 +1,63 @@
+"""What the benchmarks share."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mers_ray.common.hardware import this_machine
+from mers_ray.learner.job import Job
+from mers_ray.learner.run import Run
+from mers_ray.plan.attempt import Attempt
+from mers_ray.plan.jobs import make_jobs
+from mers_ray.plan.planner import make_plan
+from mers_ray.plan.sweep_file import read_sweep
+from mers_ray.store.folder import Store
+
+CPU = torch.device("cpu")
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
+def sweep_file(folder: Path, base: dict[str, Any], **top: Any) -> Path:
+    content = {"plugins": [str(Path(__file__).with_name("noise.py"))], "base": base, **top}
+    (folder / "benchmark.yaml").write_text(json.dumps(content))
+    return folder / "benchmark.yaml"
+
+
+def jobs_for(base: dict[str, Any], **top: Any) -> list[Job]:
+    with scratch() as folder:
+        return list(make_jobs(make_plan(read_sweep(sweep_file(folder, base, **top)), [this_machine()])))
+
+
+def finish(job: Job, out: Path, device: torch.device = CPU, episodes: int | None = None) -> Run:
+    with closing(Attempt(job, Store(out), device)) as attempt:
+        for _ in range(episodes or job.scenario.episodes):
+            attempt.step()
+    return attempt.run
+
+
+def outcome(run: Run) -> list[Any]:
+    return [(episode.accuracy, episode.exemplars) for episode in run.record.episodes]
+
+
+def timed_command(module: str, *arguments: object) -> float:
+    started = time.perf_counter()
+    subprocess.run([sys.executable, "-m", module, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
+    return round(time.perf_counter() - started, 2)
+
+
+def report(**results: Any) -> None:
+    print(json.dumps({"hardware": asdict(this_machine()), "torch": torch.__version__, **results}), flush=True)
