@@ -5,20 +5,23 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 
+import filelock
 from rich.console import Console
 
 from mers_ray.cli.command import FAILED, FINISHED, exit_code, make_folder, sweep_file_parser
 from mers_ray.cli.dry_run import dry_run
 from mers_ray.cli.execution import execute
+from mers_ray.cli.outputs import Outputs
 from mers_ray.cli.overview import command_line, print_failures, print_plan, print_results
 from mers_ray.cli.terminal import chatter_to, counted
 from mers_ray.cluster.start import joined_ray
 from mers_ray.common.hardware import Hardware, this_machine
+from mers_ray.learner.job import Job
 from mers_ray.plan.jobs import make_jobs, prepare
 from mers_ray.plan.planner import Plan, make_plan
-from mers_ray.plan.status import adopt, read_status
+from mers_ray.plan.status import adopt, read_status, with_finished_siblings
 from mers_ray.plan.sweep_file import read_sweep
-from mers_ray.results.rows import result_row, varying_keys, write_results
+from mers_ray.results.manifest import sweep_lock
 from mers_ray.store.folder import Store
 from mers_ray.tracking.location import is_server, runs_page, tracking_uri
 
@@ -32,6 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--address", help="join this Ray cluster in place of starting one")
     parser.add_argument("--adopt", action="store_true", help="keep results that earlier code computed")
+    parser.add_argument("--retry-diverged", action="store_true", help="try runs again whose loss was not finite")
     arguments = parser.parse_args(argv)
     if arguments.json and (arguments.estimate or not arguments.dry_run):
         parser.error("--json goes with --dry-run alone")
@@ -58,32 +62,42 @@ def _plan_and_run(arguments: argparse.Namespace) -> int:
 
 
 def _run(plan: Plan, machines: list[Hardware], arguments: argparse.Namespace) -> int:
-    out, store = arguments.out, Store(arguments.out)
-    planned = make_jobs(plan)
-    jobs = list(planned)
-    varying = varying_keys([job.config.settings for job in jobs])
+    store, jobs = Store(arguments.out), make_jobs(plan)
+    prepare(plan, {job: jobs[job] for job in read_status(store, jobs).unfinished})
+    make_folder(arguments.out / plan.sweep.name)
+    lock = sweep_lock(arguments.out, plan.sweep.name)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        print(f"Another sweep named '{plan.sweep.name}' is running in {arguments.out}. Waiting for it.", flush=True)
+        lock.acquire()
+    try:
+        return _run_alone(plan, machines, list(jobs), arguments)
+    finally:
+        lock.release()
+
+
+def _run_alone(plan: Plan, machines: list[Hardware], jobs: list[Job], arguments: argparse.Namespace) -> int:
+    store = Store(arguments.out)
     status = read_status(store, jobs)
     if arguments.adopt:
         adopt(store, status)
         print(f"Adopted {counted(len(status.outdated), 'result')} from earlier code.")
         status = read_status(store, jobs)
-    prepare(plan, {job: planned[job] for job in status.unfinished})
-    folder = out / plan.sweep.name
-    make_folder(folder)
+    # The same run would diverge again.
+    to_do = [job for job in status.unfinished if arguments.retry_diverged or not store.has_diverged(job.run_id)]
+    outputs = Outputs(arguments.out, plan.sweep.name, with_finished_siblings(plan, machines, jobs, store))
 
-    with chatter_to(folder / "sweep.log") as console:
+    with chatter_to(outputs.folder / "sweep.log") as console:
         print_plan(console, plan, machines, len(jobs), status)
-        try:
-            tracker = execute(console, plan, jobs, status.unfinished, varying, out, bool(arguments.address))
-        finally:
-            status = read_status(store, jobs)
-            rows = [result_row(job.config.settings, record, varying) for job, record in status.finished.items()]
-            write_results(folder / "results.csv", rows, varying)
-        print_results(console, jobs, status, varying)
-        console.print(f"\nEvery run: {folder / 'results.csv'}")
+        tracker = execute(console, plan, outputs, to_do, bool(arguments.address))
+        status = read_status(store, jobs)
+        print_results(console, jobs, status, outputs.varying)
+        console.print(f"\nEvery run: {outputs.folder / 'results.csv'}")
+        console.print(f"Report:    {command_line('mers_ray.report', outputs.folder)}")
         _print_tracking(console, arguments, tracker.experiment_id, tracker.problem)
         if status.unfinished:
-            print_failures(console, store, status.unfinished, varying)
+            print_failures(console, store, status.unfinished, outputs.varying)
     return FAILED if status.unfinished else FINISHED
 
 

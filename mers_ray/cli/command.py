@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from mers_ray.common.errors import InputError
+from mers_ray.common.errors import InputError, is_disk_full
 
 FINISHED, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
@@ -18,7 +18,9 @@ def path_argument(text: str) -> Path:
 
 def sweep_file_parser(module: str, description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"python -m {module}", description=description)
-    parser.add_argument("file", type=path_argument, help="a sweep file")
+    parser.add_argument(
+        "file", type=path_argument, help="a sweep file, or the name of a shipped one, such as quickstart"
+    )
     parser.add_argument(
         "--set",
         action="append",
@@ -45,6 +47,11 @@ def exit_code(command: Callable[[], int]) -> int:
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return BAD_INPUT
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
+        print("error: the disk is full. Make room, and the same command carries on from here.", file=sys.stderr)
+        return FAILED
     except KeyboardInterrupt:
         print("Interrupted. The same command carries on from here.", file=sys.stderr)
         return INTERRUPTED

@@ -9,7 +9,7 @@ from mers_ray.cli.overview import print_plan
 from mers_ray.cli.terminal import counted, duration, make_console
 from mers_ray.common.hardware import Hardware
 from mers_ray.plan.forecast import forecast
-from mers_ray.plan.jobs import check, make_jobs, prepare
+from mers_ray.plan.jobs import check, make_jobs, prepare, runs_with_data
 from mers_ray.plan.planner import Plan
 from mers_ray.plan.status import read_status
 from mers_ray.plan.workload import count_sharing
@@ -19,10 +19,9 @@ from mers_ray.store.folder import Store
 def dry_run(plan: Plan, machines: Sequence[Hardware], store: Store, as_json: bool, with_timing: bool) -> None:
     """Only `with_timing` needs the data, and downloads it."""
     check(plan, plan.runs)
-    datasets = {id(run.config.data): run.config.data for run in plan.runs}
-    present = {key for key, data in datasets.items() if with_timing or data.is_present()}
-    without_data = [run for run in plan.runs if id(run.config.data) not in present]
-    jobs = make_jobs(plan, [run for run in plan.runs if id(run.config.data) in present])
+    with_data = plan.runs if with_timing else runs_with_data(plan)
+    jobs, present = make_jobs(plan, with_data), set(map(id, with_data))
+    without_data = [run for run in plan.runs if id(run) not in present]
     status = read_status(store, jobs)
     runs = len(jobs) + len(without_data)
     sharing = count_sharing(run.config for run in [*jobs.values(), *without_data])

@@ -2,53 +2,28 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from pathlib import Path
 
 from rich.console import Console
 
+from mers_ray.cli.outputs import Outputs
 from mers_ray.cli.progress import Progress
 from mers_ray.cluster.start import local_ray
 from mers_ray.common.hardware import this_machine
 from mers_ray.learner.job import Job
 from mers_ray.plan.jobs import Ticket
 from mers_ray.plan.planner import Plan
-from mers_ray.plan.status import finished_record
 from mers_ray.plan.workload import in_running_order
-from mers_ray.results.rows import run_name
-from mers_ray.store.folder import Store
-from mers_ray.tracking.mirror import RunView
 from mers_ray.tracking.tracker import Tracker
 
 
-def execute(
-    console: Console,
-    plan: Plan,
-    jobs: Sequence[Job],
-    unfinished: Sequence[Job],
-    varying: Sequence[str],
-    out: Path,
-    joined: bool,
-) -> Tracker:
-    store, by_id = Store(out), {job.run_id: job for job in jobs}
+def execute(console: Console, plan: Plan, outputs: Outputs, unfinished: Sequence[Job], joined: bool) -> Tracker:
+    out, store = outputs.out, outputs.store
     tickets = [
         Ticket(job.run_id, job.config.settings, job.scenario.decoded.key, plan.sweep.plugins)
         for job in in_running_order(unfinished)
     ]
-    progress = Progress(console, store, unfinished, varying)
-
-    def view(run_id: str) -> RunView | None:
-        job, failure = by_id[run_id], None
-        if record := finished_record(store, job):
-            status = "FINISHED"
-        elif not (record := store.record(run_id)):
-            return None
-        elif run_id in progress.active():
-            status = "RUNNING"
-        else:
-            status = "FAILED" if (failure := store.failure(run_id)) else "KILLED"
-        return RunView(record, job.config.settings, run_name(job.config.settings, varying), status, failure)
-
-    tracker = Tracker(out, plan.sweep.name, by_id, view, progress.active)
+    progress = Progress(console, store, unfinished, outputs.varying)
+    tracker = Tracker(out, outputs.manifest, progress.active)
 
     def started(run_id: str) -> None:
         store.clear_progress(run_id)
@@ -57,8 +32,11 @@ def execute(
     def ended(run_id: str) -> None:
         progress.ended(run_id)
         tracker.changed(run_id)
+        outputs.write_if_due()
 
+    outputs.begin()
     with ExitStack() as stack:
+        stack.callback(outputs.write)
         if tickets and not joined:
             stack.enter_context(local_ray(this_machine()))
         stack.enter_context(tracker)  # only now, since HOME is not the user's while Ray starts

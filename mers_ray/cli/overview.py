@@ -54,6 +54,8 @@ def print_failures(console: Console, store: Store, failed: Sequence[Job], varyin
     for job in failed[:MOST_FAILURES_SHOWN]:
         reason = store.failure(job.run_id) or "it stopped without recording why"
         console.print(f"  {run_name(job.config.settings, varying)} [{job.run_id}]: {reason[:500]}")
+    if any(store.has_diverged(job.run_id) for job in failed):
+        console.print("A sweep tries a run that has diverged again only with --retry-diverged.")
     console.print(f"Each one's traceback is in {store.root / 'runs' / 'ID' / 'failure.json'}.")
 
 

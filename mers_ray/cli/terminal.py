@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import IO
 
@@ -37,7 +37,8 @@ def chatter_to(log: Path | None) -> Iterator[Console]:
                 yield make_console(terminal)
         finally:
             for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
-                stream.flush()
+                with suppress(OSError):  # a full disk must not keep the terminal from coming back
+                    stream.flush()
             for number, descriptor in enumerate(saved, start=1):
                 os.dup2(descriptor, number)
                 os.close(descriptor)

@@ -11,6 +11,7 @@ from ray import tune
 from ray.exceptions import RayError
 
 from mers_ray.cluster.selector_actor import rank_remotely
+from mers_ray.common.errors import is_disk_full
 from mers_ray.common.hardware import set_up_torch
 from mers_ray.plan.attempt import Attempt, record_failure
 from mers_ray.plan.jobs import Ticket
@@ -40,6 +41,8 @@ class RunTrainable(tune.Trainable):
             self.cleanup()
             if isinstance(error, WORTH_A_RETRY):
                 raise
+            if is_disk_full(error):
+                return {"done": True, "disk_full": True}
             record_failure(self._store, ticket.run_id, error)
             return {"done": True}
         matrix = [episode.accuracy for episode in self._attempt.run.record.episodes]

@@ -1,7 +1,9 @@
 """Running a sweep's unfinished jobs on Ray Tune."""
 
+import errno
 import logging
 import math
+import os
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,6 +14,7 @@ from ray import tune
 
 from mers_ray.cluster.selector_actor import GPU_SHARE, start_selector_actor
 from mers_ray.cluster.trainable import RunTrainable
+from mers_ray.common.errors import is_disk_full
 from mers_ray.plan.attempt import record_failure
 from mers_ray.plan.jobs import Ticket
 from mers_ray.plan.resources import Resources
@@ -38,6 +41,8 @@ class _Events(tune.Callback):
         self._on_start(self._tickets[trial.config["index"]].run_id)
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        if trial.last_result.get("disk_full"):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         self._on_end(self._tickets[trial.config["index"]].run_id)
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
@@ -79,5 +84,10 @@ def run_on_tune(
                     checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 ),
             ).fit()
+    except tune.TuneError as error:
+        cause: BaseException | None = error
+        while cause and not is_disk_full(cause):  # Tune wraps what a callback raises
+            cause = cause.__cause__ or cause.__context__
+        raise cause or error from None
     finally:
         ray.kill(actor)

@@ -1,5 +1,6 @@
 """Errors that are the user's to mend. Commands print them without a traceback."""
 
+import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -22,10 +23,15 @@ class SettingError(InputError):
 def suggest(word: object, choices: Iterable[str]) -> str:
     """A sentence with the nearest choice or, when none is near, with the first few."""
     choices = sorted(choices)
-    if nearest := get_close_matches(str(word).lower(), choices, n=1):
-        return f"Did you mean '{nearest[0]}'?"
+    lowered = {choice.lower(): choice for choice in choices}
+    if nearest := get_close_matches(str(word).lower(), lowered, n=1):
+        return f"Did you mean '{lowered[nearest[0]]}'?"
     return f"Choose from: {', '.join(choices[:25])}{', …' if len(choices) > 25 else ''}."
 
 
 def one_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())}"
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

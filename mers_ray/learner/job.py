@@ -21,6 +21,7 @@ from mers_ray.store.code import code_digest
 from mers_ray.store.files import digest
 from mers_ray.store.folder import episode_key
 from mers_ray.store.records import RunRecord
+from mers_ray.store.version import __version__
 
 LIBRARIES = ("torch", "timm", "numpy")
 
@@ -69,6 +70,7 @@ class Job:
 
     def new_record(self, device: torch.device) -> RunRecord:
         environment = {
+            "mers_ray": __version__,
             "python": platform.python_version(),
             **{library: version(library) for library in LIBRARIES},
             "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",

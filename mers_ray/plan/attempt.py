@@ -5,11 +5,12 @@ from collections.abc import Callable
 
 import torch
 
-from mers_ray.common.errors import one_line
+from mers_ray.common.errors import is_disk_full, one_line
 from mers_ray.learner.job import Job
 from mers_ray.learner.run import Run
 from mers_ray.selectors.request import Request, Selection
 from mers_ray.store.folder import Store
+from mers_ray.training.fit import DivergedError
 
 
 class Attempt:
@@ -36,4 +37,7 @@ class Attempt:
 
 
 def record_failure(store: Store, run_id: str, error: BaseException) -> None:
-    store.save_failure(run_id, one_line(error), "".join(traceback.format_exception(error)))
+    if is_disk_full(error):  # no fault of the run's, and the next would meet it too
+        raise error
+    trace = "".join(traceback.format_exception(error))
+    store.save_failure(run_id, one_line(error), trace, diverged=isinstance(error, DivergedError))

@@ -47,6 +47,13 @@ def make_jobs(plan: Plan, runs: Sequence[PlannedRun] | None = None) -> dict[Job,
     return dict(jobs.values())
 
 
+def runs_with_data(plan: Plan) -> list[PlannedRun]:
+    """Those whose data is on this machine."""
+    datasets = {id(run.config.data): run.config.data for run in plan.runs}
+    present = {key for key, data in datasets.items() if data.is_present()}
+    return [run for run in plan.runs if id(run.config.data) in present]
+
+
 def check(plan: Plan, runs: Iterable[PlannedRun]) -> None:
     """What can be checked without data or downloads, but is too slow to do for every combination."""
     for part, run in _distinct_parts(runs):

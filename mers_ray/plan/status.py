@@ -1,10 +1,14 @@
 """What the store already holds of a sweep's jobs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
+from mers_ray.common.errors import InputError
+from mers_ray.common.hardware import Hardware
 from mers_ray.learner.job import Job
+from mers_ray.plan.jobs import make_jobs, runs_with_data
+from mers_ray.plan.planner import Plan, make_plan
 from mers_ray.store.folder import Store
 from mers_ray.store.records import RunRecord
 
@@ -39,6 +43,22 @@ def read_status(store: Store, jobs: Iterable[Job]) -> Status:
         if usable := [record for record in earlier if record and record.finished and _same_settings(job, record)]:
             status.outdated[job] = max(usable, key=lambda record: record.episodes[-1].finished_at)
     return status
+
+
+def with_finished_siblings(plan: Plan, machines: Sequence[Hardware], jobs: list[Job], store: Store) -> list[Job]:
+    """Pinning an axis narrows what runs, but takes none of the file's finished runs out of its results."""
+    sweep = plan.sweep
+    unpinned = {key: values for key, values in sweep.overrides.items() if key not in sweep.grid}
+    if len(unpinned) == len(sweep.overrides) or not store.run_ids():
+        return jobs
+    try:
+        whole = make_plan(replace(sweep, overrides=unpinned), machines)
+        siblings = make_jobs(whole, runs_with_data(whole))
+    except InputError:  # the file may not work without its pins
+        return jobs
+    own = {job.run_id: job for job in jobs}
+    kept = {job.run_id: job for job in siblings if job.run_id in own or finished_record(store, job)}
+    return list((kept | own).values())
 
 
 def adopt(store: Store, status: Status) -> None:

@@ -11,8 +11,9 @@ from mers_ray.plan.entries import Entries, Entry, Origin, checked_key, flatten, 
 from mers_ray.plan.plugins import load_plugins
 from mers_ray.plan.yaml_input import parse_yaml, read_yaml
 
+SHIPPED = Path(__file__).parents[1] / "sweeps"
 FILE_KEYS = ("name", "extends", "plugins", "base", "grid", "include", "exclude", "resources")
-RESERVED_NAMES = ("store", "artifacts", "mlflow.db", "mlflow.lock")  # the output folder's own entries
+RESERVED_NAMES = ("store", "artifacts", "mlflow.db", "mlflow.lock", "ui.log")  # the output folder's own entries
 LIST_VALUED = ("data.class_order", "jitter")  # where `--set KEY=[a, b]` is one value, not an axis
 
 Axes = dict[str, list[Entries]]
@@ -33,6 +34,10 @@ class SweepFile:
 
 def read_sweep(path: Path, assignments: Sequence[str] = ()) -> SweepFile:
     """Also loads the plug-ins, since their names and keys may occur in the file."""
+    path = _or_shipped(path, str(path))
+    if not path.exists() and path.name == str(path):
+        shipped = [file.stem for file in SHIPPED.glob("*.yaml")]
+        raise InputError(f"{path}: No such file, and no shipped sweep of that name. {suggest(path.stem, shipped)}")
     documents = _with_ancestors(path)
     plugins = tuple(dict.fromkeys(plugin for document in documents for plugin in _plugins(*document)))
     load_plugins(plugins)
@@ -51,6 +56,11 @@ def read_sweep(path: Path, assignments: Sequence[str] = ()) -> SweepFile:
         else:
             sweep.overrides.update(_override(key, value, origin))
     return replace(sweep, name=_checked_name(name))
+
+
+def _or_shipped(path: Path, typed: str) -> Path:
+    shipped = SHIPPED / f"{typed}.yaml"
+    return shipped if not path.is_file() and typed.isidentifier() and shipped.exists() else path
 
 
 def _with_ancestors(path: Path) -> list[tuple[dict[str, Any], Origin]]:
@@ -87,7 +97,7 @@ def _plugins(document: dict[str, Any], origin: Origin) -> list[Path]:
 
 
 def _existing_file(value: Any, origin: Origin) -> Path:
-    path = (origin.folder / Path(str(value)).expanduser()).resolve()
+    path = _or_shipped(origin.folder / Path(str(value)).expanduser(), str(value)).resolve()
     if not path.is_file():
         raise origin.error(f"there is no file {path}. Paths are relative to the sweep file's folder.")
     return path

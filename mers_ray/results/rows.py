@@ -52,15 +52,22 @@ def cell_value(settings: FlatSettings, key: str) -> Any:
 
 
 def run_name(settings: FlatSettings, varying: Iterable[str] = ()) -> str:
-    others = [f"{key}={cell_value(settings, key)}" for key in varying if key in settings]
-    words = [settings["method"], arm_name(settings), f"buffer={settings['buffer_size']}", *others]
+    words = [settings["method"], arm_name(settings), f"buffer={settings['buffer_size']}", *described(settings, varying)]
     return " ".join([*words, f"seed={settings['seed']}"])
 
 
+def described(settings: FlatSettings, keys: Iterable[str]) -> list[str]:
+    """`key=value`, for those of the keys that the run uses."""
+    values = {key.removeprefix("selector."): cell_value(settings, key) for key in keys if key in settings}
+    return [
+        f"{key}={str(value).removesuffix('.0') if isinstance(value, float) else value}" for key, value in values.items()
+    ]
+
+
 def arm_name(settings: FlatSettings) -> str:
-    selector = settings.get("selector", "none")
-    name = f"{selector}({settings['embeddings']})" if settings.get("embeddings") else selector
-    return "no replay" if selector == "none" else name
+    if "selector" not in settings:
+        return "joint training" if settings["data.episodes"] == 1 else "no replay"
+    return f"{settings['selector']}({settings['embeddings']})" if settings.get("embeddings") else settings["selector"]
 
 
 def write_results(path: Path, rows: Iterable[Mapping[str, Any]], varying: Iterable[str]) -> None:

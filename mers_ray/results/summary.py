@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from math import sqrt
 from statistics import fmean, stdev
 
-from mers_ray.results.rows import FlatSettings, arm_name, cell_value
+from mers_ray.results.rows import FlatSettings, arm_name, described
 
 ARM_SECTIONS = ("selector.", "embeddings.", "ssl.")
 
@@ -46,16 +46,12 @@ def summarise(runs: Iterable[tuple[FlatSettings, float | None]], varying: Sequen
 
 
 def table_name(settings: FlatSettings, varying: Sequence[str]) -> str:
-    return ", ".join([settings["method"], *_described(settings, [k for k in varying if not _is_of_arm(k)])])
+    return ", ".join([settings["method"], *described(settings, [k for k in varying if not _is_of_arm(k)])])
 
 
 def full_arm_name(settings: FlatSettings, varying: Sequence[str]) -> str:
-    return " ".join([arm_name(settings), *_described(settings, list(filter(_is_of_arm, varying)))])
+    return " ".join([arm_name(settings), *described(settings, list(filter(_is_of_arm, varying)))])
 
 
 def _is_of_arm(key: str) -> bool:
     return key.startswith(ARM_SECTIONS)
-
-
-def _described(settings: FlatSettings, keys: Sequence[str]) -> list[str]:
-    return [f"{key.removeprefix('selector.')}={cell_value(settings, key)}" for key in keys if key in settings]

@@ -1,6 +1,7 @@
 """Files that are whole or absent, carry a format version, and load without running code."""
 
 import hashlib
+import io
 import json
 import logging
 import os
@@ -47,8 +48,10 @@ def write_json(path: Path, content: dict[str, Any], durable: bool = True) -> Non
 
 
 def write_tensors(path: Path, content: dict[str, Any]) -> None:
+    packed = io.BytesIO()  # writing by itself, torch would turn a full disk into an obscure RuntimeError
+    torch.save({"format": FORMAT, **content}, packed)
     with atomic_write(path) as file:
-        torch.save({"format": FORMAT, **content}, file)
+        file.write(packed.getbuffer())
 
 
 def read_json(path: Path) -> dict[str, Any] | None:

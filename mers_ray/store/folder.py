@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from filelock import BaseFileLock, FileLock
+from filelock import BaseFileLock, FileLock, Timeout
 
 from mers_ray.common.errors import InputError
 from mers_ray.store.files import atomic_write, read_json, read_tensors, write_json, write_tensors
@@ -72,8 +72,11 @@ class Store:
         content = read_json(self._file(run_id, "failure.json"))
         return content["reason"] if content else None
 
-    def save_failure(self, run_id: str, reason: str, traceback: str) -> None:
-        write_json(self._file(run_id, "failure.json"), {"reason": reason, "traceback": traceback})
+    def has_diverged(self, run_id: str) -> bool:
+        return bool((read_json(self._file(run_id, "failure.json")) or {}).get("diverged"))
+
+    def save_failure(self, run_id: str, reason: str, traceback: str, diverged: bool) -> None:
+        write_json(self._file(run_id, "failure.json"), {"reason": reason, "traceback": traceback, "diverged": diverged})
 
     def clear_failure(self, run_id: str) -> None:
         self._file(run_id, "failure.json").unlink(missing_ok=True)
@@ -111,6 +114,13 @@ class Store:
                 write_tensors(self._shared(key), piece)
                 self._snapshot(key).unlink(missing_ok=True)
         return piece
+
+    def is_locked(self, key: str) -> bool:
+        try:
+            with self.lock(key).acquire(blocking=False):
+                return False
+        except Timeout:
+            return True
 
     def _file(self, run_id: str, name: str) -> Path:
         return self.root / "runs" / run_id / name

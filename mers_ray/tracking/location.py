@@ -2,9 +2,13 @@
 
 import os
 import re
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote, urlsplit
+
+from filelock import FileLock
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -42,11 +46,33 @@ def open_client(out: Path) -> "MlflowClient":
         os.environ["MLFLOW_TRACKING_USERNAME"] = unquote(parts.username or "")
         os.environ["MLFLOW_TRACKING_PASSWORD"] = unquote(parts.password or "")
         uri = without_credentials(uri)
-    from filelock import FileLock
     from mlflow import MlflowClient
 
     with FileLock(out / "mlflow.lock"):  # two processes that create the database at once corrupt it
-        return MlflowClient(uri)
+        client = MlflowClient(uri)
+        if not os.environ.get("MLFLOW_TRACKING_URI"):
+            _follow_move(out)
+    return client
+
+
+def artifact_location(out: Path, name: str) -> str:
+    return (out.resolve() / "artifacts" / name).as_uri()
+
+
+def _follow_move(out: Path) -> None:
+    """MLflow keeps absolute paths to artifacts, and has no call that changes them when the folder moves."""
+    with closing(sqlite3.connect(out / "mlflow.db", timeout=60)) as database, database:
+        for number, name, stored in database.execute(
+            "SELECT experiment_id, name, artifact_location FROM experiments"
+        ).fetchall():
+            if stored != (here := artifact_location(out, name)) and stored.endswith(
+                f"/artifacts/{here.rpartition('/')[2]}"
+            ):
+                database.execute("UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?", (here, number))
+                database.execute(
+                    "UPDATE runs SET artifact_uri = ? || '/' || run_uuid || '/artifacts' WHERE experiment_id = ?",
+                    (here, number),
+                )
 
 
 def runs_page(server: str, experiment_id: str) -> str:

@@ -1,16 +1,22 @@
 """Copying runs from the store to an MLflow experiment. Doing it twice changes nothing."""
 
+import json
 import re
-from collections.abc import Collection, Iterator
+import shutil
+import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
+from mers_ray.results.manifest import Manifest
 from mers_ray.results.metrics import average_accuracies, final_metrics
-from mers_ray.results.rows import ALWAYS_SHOWN, FlatSettings, cell_value
+from mers_ray.results.rows import ALWAYS_SHOWN, FlatSettings, arm_name, cell_value, run_name, write_csv
+from mers_ray.store.folder import Store
 from mers_ray.store.records import RunRecord
-from mers_ray.tracking.location import is_server, open_client, tracking_uri
+from mers_ray.tracking.location import artifact_location, is_server, open_client, tracking_uri
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -19,6 +25,9 @@ if TYPE_CHECKING:
 ID_TAG = "run_id"
 STATE_TAG = "mers_ray.logged"
 CURRENT_TAG = "current"  # false once the sweep's file or code no longer gives this run
+# The report reads these in one search. A metric's history would take a request for each run.
+CURVE_TAG, MATRIX_TAG = "mers_ray.aa", "mers_ray.matrix"
+LONGEST_TAG = 8000
 MOST_METRICS, MOST_PARAMS = 800, 100  # in one request
 
 
@@ -28,7 +37,7 @@ class RunView:
     settings: FlatSettings
     name: str
     status: str  # RUNNING, FINISHED, FAILED or KILLED
-    failure: str | None = None
+    failure: str | None
 
     @property
     def state(self) -> str:
@@ -36,16 +45,28 @@ class RunView:
 
 
 class Mirror:
-    def __init__(self, out: Path, name: str) -> None:
-        self.client = open_client(out)
-        self.experiment_id = self._experiment(out, name)
+    """The caller holds the sweep's lock."""
+
+    def __init__(self, out: Path, manifest: Manifest) -> None:
+        self.client, self._store, self._manifest = open_client(out), Store(out), manifest
+        self.experiment_id = self._experiment(out, manifest.name)
         self._runs: dict[str, tuple[str, dict[str, str]]] = {
             run.data.tags[ID_TAG]: (run.info.run_id, run.data.tags)
             for run in all_runs(self.client, self.experiment_id)
             if ID_TAG in run.data.tags
         }
+        for run_id, (mlflow_id, tags) in self._runs.items():
+            if tags.get(CURRENT_TAG) != (wanted := str(run_id in manifest.runs).lower()):
+                self.client.set_tag(mlflow_id, CURRENT_TAG, wanted)
 
-    def update(self, view: RunView) -> None:
+    def update(self, run_id: str, is_running: bool = False) -> None:
+        if record := self._store.record(run_id):
+            settings = self._manifest.runs[run_id]
+            failure = None if record.finished or is_running else self._store.failure(run_id)
+            status = "FINISHED" if record.finished else "RUNNING" if is_running else "FAILED" if failure else "KILLED"
+            self._send(RunView(record, settings, run_name(settings, self._manifest.varying), status, failure))
+
+    def _send(self, view: RunView) -> None:
         from mlflow.entities import Metric, Param, RunTag
 
         record = view.record
@@ -65,27 +86,36 @@ class Mirror:
         ]
         for start in range(0, len(metrics), MOST_METRICS):
             self.client.log_batch(mlflow_id, metrics=metrics[start : start + MOST_METRICS])
+        if record.finished and (logged < len(record.episodes) or CURVE_TAG not in tags):
+            self._log_artifacts(mlflow_id, view)
+        # Before the status, so that a report never finds a finished run without them.
+        described = {"mlflow.runName": view.name, **(_accuracy_tags(record) if record.finished else {})}
+        if view.failure or tags.get("failure"):
+            described["failure"] = (view.failure or "")[:2000]
+        if changed := {key: value for key, value in described.items() if tags.get(key) != value}:
+            self.client.log_batch(mlflow_id, tags=[RunTag(*item) for item in changed.items()])
         if view.status != "RUNNING":
             ended = int(record.episodes[-1].finished_at * 1000) if record.finished else None
             self.client.set_terminated(mlflow_id, view.status, ended)
         elif not tags.get(STATE_TAG, "RUNNING").startswith("RUNNING"):
             self.client.update_run(mlflow_id, view.status)
-        changed = {"mlflow.runName": view.name, STATE_TAG: view.state}
-        if view.failure or tags.get("failure"):
-            changed["failure"] = (view.failure or "")[:2000]
-        self.client.log_batch(mlflow_id, tags=[RunTag(*item) for item in changed.items()])
-        tags.update(changed)
+        self.client.set_tag(mlflow_id, STATE_TAG, view.state)  # last, so that an interrupted update is repeated
+        tags.update(changed, **{STATE_TAG: view.state})
 
-    def mark_current(self, run_ids: Collection[str]) -> None:
-        """Tell the runs of the sweep as it now stands from those of its earlier code and settings."""
-        for run_id, (mlflow_id, tags) in self._runs.items():
-            if tags.get(CURRENT_TAG) != (wanted := str(run_id in run_ids).lower()):
-                self.client.set_tag(mlflow_id, CURRENT_TAG, wanted)
-                tags[CURRENT_TAG] = wanted
+    def _log_artifacts(self, mlflow_id: str, view: RunView) -> None:
+        episodes, sheet = view.record.episodes, self._store.sheet(view.record.run_id)
+        columns = ["after_episode", *(f"episode_{j + 1}" for j in range(max(len(e.accuracy) for e in episodes)))]
+        rows = [dict(zip_longest(columns, [t, *e.accuracy], fillvalue="")) for t, e in enumerate(episodes, start=1)]
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "config.json").write_text(json.dumps({"base": view.settings}, indent=2))  # also a sweep file
+            write_csv(Path(folder, "matrix.csv"), columns, rows)
+            if sheet.exists():
+                shutil.copy(sheet, folder)
+            self.client.log_artifacts(mlflow_id, folder)
 
     def _create(self, view: RunView) -> tuple[str, dict[str, str]]:
         record = view.record
-        tags = {ID_TAG: record.run_id, CURRENT_TAG: "true", "data": record.data}
+        tags = {"mlflow.runName": view.name, ID_TAG: record.run_id, CURRENT_TAG: "true", "data": record.data}
         tags |= {f"code.{_key(part)}": code for part, code in record.code.items()}
         tags |= {f"environment.{key}": value for key, value in record.environment.items()}
         run = self.client.create_run(self.experiment_id, int(record.started_at * 1000), tags, view.name)
@@ -95,7 +125,7 @@ class Mirror:
     def _experiment(self, out: Path, name: str) -> str:
         experiment = self.client.get_experiment_by_name(name)
         if experiment is None:
-            artifacts = None if is_server(tracking_uri(out)) else (out.resolve() / "artifacts" / name).as_uri()
+            artifacts = None if is_server(tracking_uri(out)) else artifact_location(out, name)
             kind = {"mlflow.experimentKind": "custom_model_development"}
             return self.client.create_experiment(name, artifacts, kind)
         if experiment.lifecycle_stage == "deleted":  # it would keep its name from being used again
@@ -112,10 +142,19 @@ def all_runs(client: "MlflowClient", experiment_id: str) -> Iterator["Run"]:
             return
 
 
-def _params(settings: FlatSettings) -> dict[str, str]:
-    return {key: str(value) for key, value in ALWAYS_SHOWN.items()} | {
-        key: str(cell_value(settings, key)) for key in settings
+def _accuracy_tags(record: RunRecord) -> dict[str, str]:
+    matrix = [episode.accuracy for episode in record.episodes]
+    rounded = {
+        CURVE_TAG: [round(value, 3) for value in average_accuracies(matrix)],
+        MATRIX_TAG: [[round(value, 2) for value in row] for row in matrix],
     }
+    texts = {key: json.dumps(value, separators=(",", ":")) for key, value in rounded.items()}
+    return {key: text for key, text in texts.items() if len(text) <= LONGEST_TAG}
+
+
+def _params(settings: FlatSettings) -> dict[str, str]:
+    params = {**ALWAYS_SHOWN, "arm": arm_name(settings), **{key: cell_value(settings, key) for key in settings}}
+    return {key: str(value) for key, value in params.items()}
 
 
 def _metrics(record: RunRecord) -> Iterator[tuple[str, Any, int]]:

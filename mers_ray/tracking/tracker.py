@@ -2,13 +2,14 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Self
 
 from mers_ray.common.errors import one_line
+from mers_ray.results.manifest import Manifest
 from mers_ray.tracking.location import without_credentials
-from mers_ray.tracking.mirror import Mirror, RunView
+from mers_ray.tracking.mirror import Mirror
 
 INTERVAL_SECONDS = 2.0
 RETRY_SECONDS = 15.0
@@ -17,18 +18,11 @@ log = logging.getLogger(__name__)
 
 
 class Tracker:
-    """`view` reads a run from the store, and `active` lists the runs that may have changed."""
+    """`active` lists the runs that are under way."""
 
-    def __init__(
-        self,
-        out: Path,
-        name: str,
-        run_ids: Iterable[str],
-        view: Callable[[str], RunView | None],
-        active: Callable[[], Iterable[str]],
-    ) -> None:
-        self._out, self._name, self._view, self._active = out, name, view, active
-        self._run_ids = list(run_ids)
+    def __init__(self, out: Path, manifest: Manifest, active: Callable[[], Collection[str]]) -> None:
+        self._out, self._manifest, self._active = out, manifest, active
+        self._run_ids = list(manifest.runs)
         self._pending = dict.fromkeys(self._run_ids)
         self._guard = threading.Lock()
         self._stop = threading.Event()
@@ -62,12 +56,10 @@ class Tracker:
             due, self._pending = [*self._active(), *self._pending], {}
         try:
             if self._mirror is None:
-                self._mirror = Mirror(self._out, self._name)
-                self._mirror.mark_current({view.record.run_id for view in map(self._view, self._run_ids) if view})
+                self._mirror = Mirror(self._out, self._manifest)
                 self.experiment_id = self._mirror.experiment_id
             for run_id in dict.fromkeys(due):
-                if view := self._view(run_id):
-                    self._mirror.update(view)
+                self._mirror.update(run_id, run_id in self._active())
             self.problem = None
         except Exception as error:
             # What MLflow holds is unknown now, so the next try reads it again and checks every run.

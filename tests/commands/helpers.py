@@ -1,3 +1,8 @@
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+
 from mers_ray import sweep
 from mers_ray.tracking.location import open_client
 from mers_ray.tracking.mirror import all_runs
@@ -28,3 +33,15 @@ def assert_mlflow_matches(out, rows, episodes=3, name="sweep"):
 
 def store_state(out):
     return {path: path.stat().st_mtime_ns for path in (out / "store").rglob("*.*")}
+
+
+@contextmanager
+def serving_ui(out):
+    """The link that `mers_ray.ui` prints, and its process."""
+    command = [sys.executable, "-m", "mers_ray.ui", out, "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as ui:
+        try:
+            yield ui.stdout.readline().split()[-1], ui
+        finally:
+            ui.send_signal(signal.SIGINT)
+    assert ui.returncode == 130

@@ -1,9 +1,7 @@
 import json
 import shutil
-import signal
 import subprocess
 import sys
-import urllib.request
 
 import pytest
 
@@ -111,16 +109,8 @@ def test_a_moved_folder_and_a_deleted_database_lose_nothing(swept, tmp_path):
     assert_mlflow_matches(out, read_rows(swept[1] / "sweep" / "results.csv"))
 
 
-def test_the_ui_serves_the_runs(swept):
-    command = [sys.executable, "-m", "mers_ray.ui", swept[1], "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as ui:
-        try:
-            server, page = ui.stdout.readline().removeprefix("sweep: ").split("/#/")
-            query = json.dumps({"experiment_ids": [page.split("/")[1]]}).encode()
-            search = urllib.request.Request(
-                f"{server}/api/2.0/mlflow/runs/search", query, {"Content-Type": "application/json"}
-            )
-            assert len(json.load(urllib.request.urlopen(search))["runs"]) == 12
-        finally:
-            ui.send_signal(signal.SIGINT)
-    assert server.startswith("http://127.0.0.1:") and ui.returncode == 130
+def test_a_pinned_axis_takes_no_finished_run_out_of_the_results(swept, capfd):
+    rows = read_rows(swept[1] / "sweep" / "results.csv")
+    assert run_sweep(*swept, "--set", "seed=1", "--set", "selector=random") == 0
+    assert capfd.readouterr().out.startswith("sweep: 2 runs, 2 finished")
+    assert read_rows(swept[1] / "sweep" / "results.csv") == rows

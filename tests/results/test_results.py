@@ -45,12 +45,12 @@ def test_only_seeds_are_averaged_and_missing_ones_show(tmp_path):
     tables = summarise(zip(runs, values, strict=True), varying_keys(runs))
     assert {name: {arm: str(cells[8]) for arm, cells in table.items()} for name, table in tables.items()} == {
         "er_ace, train.epochs=1": {
-            "maxherding(model) sigma=1.0": "3.00 ± 1.53",
-            "maxherding(model) sigma=2.0": "1.50 ± 0.50 (2 of 3)",
+            "maxherding(model) sigma=1": "3.00 ± 1.53",
+            "maxherding(model) sigma=2": "1.50 ± 0.50 (2 of 3)",
         },
         "er_ace, train.epochs=2": {
-            "maxherding(model) sigma=1.0": "5.00 (1 of 3)",
-            "maxherding(model) sigma=2.0": "– (0 of 3)",
+            "maxherding(model) sigma=1": "5.00 (1 of 3)",
+            "maxherding(model) sigma=2": "– (0 of 3)",
         },
     }
 

@@ -1,0 +1,44 @@
+"""A sweep's own folder, `runs/NAME`: its plan and its results."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from mers_ray.learner.job import Job
+from mers_ray.plan.status import finished_record
+from mers_ray.plan.workload import pieces
+from mers_ray.results.manifest import Manifest, write_manifest
+from mers_ray.results.rows import result_row, write_results
+from mers_ray.store.folder import Store
+
+REWRITE_SECONDS = 30.0
+
+
+class Outputs:
+    def __init__(self, out: Path, name: str, jobs: Sequence[Job]) -> None:
+        self.out, self.folder, self.store = out, out / name, Store(out)
+        self.jobs = {job.run_id: job for job in jobs}
+        self.manifest = Manifest(
+            name=name,
+            runs={self.store.adopted(job.run_id) or job.run_id: job.config.settings for job in jobs},
+            shared=sorted({piece.key for job in jobs for piece in pieces(job) if piece.shared}),
+        )
+        self.varying = self.manifest.varying
+        self._rows: dict[str, dict] = {}
+        self._written = 0.0
+
+    def begin(self) -> None:
+        write_manifest(self.folder, self.manifest)
+        self.write()
+
+    def write_if_due(self) -> None:
+        if time.monotonic() - self._written >= REWRITE_SECONDS:
+            self.write()
+
+    def write(self) -> None:
+        for run_id, job in self.jobs.items():
+            if run_id not in self._rows and (record := finished_record(self.store, job)):
+                self._rows[run_id] = result_row(job.config.settings, record, self.varying)
+        rows = [self._rows[run_id] for run_id in self.jobs if run_id in self._rows]
+        write_results(self.folder / "results.csv", rows, self.varying)
+        self._written = time.monotonic()

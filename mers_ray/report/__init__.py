@@ -1,0 +1,8 @@
+"""A sweep's tables, statistics and figures. These names are the interface for notebooks and scripts."""
+
+from mers_ray.report.comparisons import compare, split_gain
+from mers_ray.report.paper import against_paper
+from mers_ray.report.results import Results, load
+from mers_ray.report.tables import cells, paper_table
+
+__all__ = ["Results", "against_paper", "cells", "compare", "load", "paper_table", "split_gain"]

@@ -1,0 +1,89 @@
+"""Figures of what was selected, after the first episode: there, all arms at a seed have the same network."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from matplotlib.axes import Axes
+from PIL import Image
+
+from mers_ray.report.figures import View
+from mers_ray.report.style import Plot, panels, wrapped
+from mers_ray.store.folder import Store
+from mers_ray.store.pictures import SHEET_EXEMPLARS, SHEET_TILE
+from mers_ray.store.records import RunRecord
+
+MOST_ARMS = 10
+MOST_CLASSES_IN_VIEW = 3
+
+
+def exemplar_images(view: View) -> Iterator[Plot]:
+    store, title, records = _examples(view)
+    sheets = {arm: store.sheet(record.run_id) for arm, record in records.items()}
+    images = {arm: np.asarray(Image.open(path)) for arm, path in sheets.items() if path.exists()}
+    if not images:
+        return
+    height, width, _ = next(iter(images.values())).shape
+    across = max(1.7, 0.3 * width / SHEET_TILE)
+    figure, axes = panels(title, len(images), (across + 0.5, min(5.0, across * height / width) + 0.8), columns=5)
+    for panel, (arm, image) in zip(axes, images.items(), strict=True):
+        panel.imshow(image, interpolation="nearest")
+        names = records[arm].classes[: len(image) // SHEET_TILE] if _is_leftmost(panel) else []
+        panel.set_yticks((np.arange(len(names)) + 0.5) * SHEET_TILE, names)
+        panel.set(title=wrapped(arm), xticks=[])
+        for line, extent in (panel.axhline, image.shape[0]), (panel.axvline, image.shape[1]):
+            for edge in range(SHEET_TILE, extent, SHEET_TILE):
+                line(edge - 0.5, color="white", linewidth=1)
+        panel.spines[:].set_visible(False)
+        panel.tick_params(length=0)
+    caption = f"The first episode's exemplars: a row for each class, with up to {SHEET_EXEMPLARS} of them, best first."
+    yield Plot("exemplars", caption, figure)
+
+
+def exemplar_places(view: View) -> Iterator[Plot]:
+    store, title, records = _examples(view)
+    spaces: dict[str, np.ndarray] = {}
+    for record in records.values():
+        spaces = store.projections(record.run_id, 0) | spaces
+    for name, points in spaces.items():
+        figure, axes = panels(f"{title}: the {name} embedding", len(records), (2.1, 2.5), columns=5)
+        for panel, (arm, record) in zip(axes, records.items(), strict=True):
+            episode = record.episodes[0]
+            by_class = np.split(points.astype(float), np.cumsum(episode.class_sizes)[:-1])[:MOST_CLASSES_IN_VIEW]
+            for members, ranking, marker, shade in zip(
+                by_class, episode.exemplars, "o^s", ("0.7", "0.5", "0.3"), strict=False
+            ):
+                panel.scatter(
+                    *members.T,
+                    s=np.clip(2500 / len(members) ** 1.2, 5, 16),
+                    marker=marker,
+                    color=shade,
+                    alpha=0.6,
+                    linewidths=0,
+                    rasterized=True,
+                )
+                colour = view.styles[arm]["color"]
+                panel.scatter(
+                    *members[ranking].T, s=48, marker=marker, color=colour, edgecolors="white", linewidths=0.6, zorder=3
+                )
+            panel.set(title=wrapped(arm), xticks=[], yticks=[])
+        caption = (
+            f"Each arm's exemplars (large) among the images (grey) of the first {len(by_class)} classes, with a "
+            f"shape for each class. The axes are the first two principal components of {name}, "
+            "whether or not the arm uses it."
+        )
+        yield Plot(f"places {name}", caption, figure)
+
+
+def _is_leftmost(panel: Axes) -> bool:
+    place = panel.get_subplotspec()
+    return place is None or place.is_first_col()
+
+
+def _examples(view: View) -> tuple[Store, str, dict[str, RunRecord]]:
+    """One run of each arm, at the smallest buffer and the seed that most arms have."""
+    store, seed = Store(view.results.folder.resolve().parent), view.smallest.seed.mode()[0]
+    runs = view.smallest[view.smallest.seed == seed].head(MOST_ARMS)
+    records = {
+        arm: record for arm, run_id in zip(runs.arm, runs.run_id, strict=True) if (record := store.record(run_id))
+    }
+    return store, f"{view.table}, buffer {runs.buffer_size.iloc[0]}, seed {seed}", records

@@ -1,0 +1,93 @@
+"""One table as Markdown and as LaTeX. Users' text is escaped, so it stays text."""
+
+import re
+from dataclasses import dataclass
+
+import pandas as pd
+
+LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # at the start of a row it would be read as an option of \\
+    "*": "{*}",
+    "-": "{-}",  # two would become a dash
+    "±": r"\(\pm\)",
+    "–": "--",
+    "\n": " ",
+}
+PREAMBLE = r"""\documentclass{article}
+\usepackage[T1]{fontenc}
+\usepackage{lmodern,booktabs,graphicx}
+\usepackage[margin=2cm]{geometry}
+"""
+LATEX_ROWS = 40  # a float has to fit on a page
+
+
+@dataclass(frozen=True)
+class Entry:
+    text: str
+    bold: bool = False
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str  # for its files
+    title: str
+    columns: list[str]
+    rows: list[list[Entry]]
+    notes: list[str]
+    data: pd.DataFrame  # the unrounded numbers, for the CSV
+    text_columns: int = 1  # these come first and align left
+
+
+def markdown(sheet: Sheet) -> str:
+    def escaped(text: str) -> str:
+        return re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", text.replace("\n", " "))
+
+    rule = ["---" if index < sheet.text_columns else "---:" for index in range(len(sheet.columns))]
+    body = [
+        [f"**{escaped(entry.text)}**" if entry.bold else escaped(entry.text) for entry in row] for row in sheet.rows
+    ]
+    table = "\n".join(f"| {' | '.join(row)} |" for row in [list(map(escaped, sheet.columns)), rule, *body])
+    return "\n\n".join(filter(None, [f"### {escaped(sheet.title)}", table, escaped(" ".join(sheet.notes))])) + "\n"
+
+
+def latex(sheet: Sheet) -> str:
+    """It needs booktabs and graphicx. A wide table shrinks to the line, and a long one is split."""
+
+    def escaped(text: str) -> str:
+        return text.translate(str.maketrans(LATEX))
+
+    def line(row: list[Entry]) -> str:
+        return " & ".join(rf"\textbf{{{escaped(e.text)}}}" if e.bold else escaped(e.text) for e in row) + r" \\"
+
+    alignment = "l" * sheet.text_columns + "r" * (len(sheet.columns) - sheet.text_columns)
+    lines = []
+    for start in range(0, len(sheet.rows), LATEX_ROWS):
+        caption = f"{sheet.title}, continued." if start else " ".join([f"{sheet.title}.", *sheet.notes])
+        lines += [
+            r"\begin{table}[htbp]",
+            r"\centering",
+            rf"\caption{{{escaped(caption)}}}",
+            r"\smallskip",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{alignment}}}",
+            r"\toprule",
+            line([Entry(column) for column in sheet.columns]),
+            r"\midrule",
+            *map(line, sheet.rows[start : start + LATEX_ROWS]),
+            r"\bottomrule",
+            r"\end{tabular}}",
+            r"\end{table}",
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def latex_document(tables: list[str]) -> str:
+    # LaTeX holds only so many floats before it has to place them.
+    body = "".join(table + ("\\clearpage\n" if index % 4 == 3 else "") for index, table in enumerate(tables))
+    return f"{PREAMBLE}\\begin{{document}}\n\\mbox{{}}\n{body}\\end{{document}}\n"

@@ -1,0 +1,67 @@
+"""Our numbers beside the MERS paper's, for runs at its protocol.
+
+`paper.csv` holds the cells of the paper's tables, but for two misprints: Table 11b repeats 11a, and the Rainbow
+column of Table 9c is 10.7 at every size.
+"""
+
+from pathlib import Path
+
+import pandas as pd
+
+from mers_ray.common.errors import InputError
+from mers_ray.plan.entries import Origin, flatten_all
+from mers_ray.plan.resolve import resolve
+from mers_ray.report.formats import Entry, Sheet
+from mers_ray.report.results import Results
+from mers_ray.report.tables import CELL, cell_text, cells
+from mers_ray.results.rows import FlatSettings
+
+PLACE = ["data", "class_order", "method", "selector", "embeddings", "buffer_size"]
+AXES = ("data", "data.class_order", "method", "selector", "embeddings", "buffer_size", "seed")
+IMMATERIAL = ("data.root", "train.precision", "train.deterministic")
+
+
+def at_protocol(settings: FlatSettings) -> bool:
+    """The defaults are the paper's, so everything but its axes has to be at its default."""
+    axes = {key: settings[key] for key in AXES if key in settings}
+    try:
+        expected = resolve(flatten_all(axes | {"selector.redraw": False}, Origin("", "", Path())), bf16=False)[
+            0
+        ].settings
+    except InputError:  # a plug-in, or a data set that needs more settings
+        return False
+    return all(key in IMMATERIAL or (key in expected and expected[key] == value) for key, value in settings.items())
+
+
+def against_paper(results: Results) -> pd.DataFrame:
+    """Ours, theirs and the gap, for each finished cell that the paper has too."""
+    places = [
+        {key: run[key] for key in ("table", "arm", *PLACE[2:])}
+        | {"data": settings["data"], "class_order": str(settings["data.class_order"])}
+        for run in results.finished.drop_duplicates(CELL).to_dict("records")
+        if at_protocol(settings := results.settings[run["run_id"]])
+    ]
+    ours = pd.concat(cells(results, metric).assign(metric=metric) for metric in ("faa", "aaa"))
+    ours = ours[[*CELL, "metric", "mean", "stderr", "seeds", "planned"]].rename(columns={"mean": "ours"})
+    paper = pd.read_csv(Path(__file__).with_name("paper.csv"), dtype={"paper_table": str}).fillna({"embeddings": ""})
+    frame = (
+        pd.DataFrame(places, columns=["table", "arm", *PLACE]).merge(ours, on=CELL).merge(paper, on=[*PLACE, "metric"])
+    )
+    return frame.assign(gap=frame.ours - frame.paper)
+
+
+def paper_sheets(results: Results) -> list[Sheet]:
+    sheets = []
+    for (metric, table), group in against_paper(results).groupby(["metric", "table"], sort=False):
+        rows = []
+        for row in group.to_dict("records"):
+            ours = cell_text(row["ours"], row["stderr"], row["seeds"], row["planned"])
+            theirs = cell_text(row["paper"], row["paper_stderr"])
+            texts = row["arm"], row["buffer_size"], ours, theirs, f"{row['gap']:+.2f}", row["paper_table"]
+            rows.append([Entry(str(text)) for text in texts])
+        notes = ["Percent, mean ± standard error. The paper has five seeds."]
+        if (group.class_order != "canonical").any():
+            notes.append("The paper's shuffle is unknown, so its class order for the same seed is another.")
+        title, columns = f"{str(metric).upper()} against the MERS paper: {table}", ["Ours", "Paper", "Gap", "Its table"]
+        sheets.append(Sheet(f"{metric} paper {table}", title, ["Arm", "Buffer", *columns], rows, notes, group))
+    return sheets

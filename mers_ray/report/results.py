@@ -1,0 +1,112 @@
+"""A sweep's runs as one DataFrame: the plan says which there should be, and MLflow what became of them."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+import pandas as pd
+
+from mers_ray.common.errors import InputError, one_line
+from mers_ray.results.manifest import Manifest, read_manifest, sweep_lock
+from mers_ray.results.rows import ALWAYS_SHOWN, METRICS, FlatSettings, arm_name, cell_value, varying_keys
+from mers_ray.results.summary import full_arm_name, table_name
+from mers_ray.store.folder import Store
+from mers_ray.tracking.location import open_client, tracking_uri, without_credentials
+from mers_ray.tracking.mirror import CURVE_TAG, ID_TAG, MATRIX_TAG, Mirror, all_runs
+
+STATUS = {"FINISHED": "finished", "FAILED": "failed"}
+
+
+@dataclass(frozen=True)
+class Results:
+    """`runs` has a row for each planned run.
+
+    Runs with the same `table`, `arm` and `buffer_size` differ only in their seed. `status` is `finished`,
+    `failed` or `missing`, and only finished runs have metrics. `is_bound` marks runs without replay.
+    """
+
+    name: str
+    folder: Path
+    runs: pd.DataFrame
+    settings: dict[str, FlatSettings]  # by run id
+    varying: list[str]
+
+    @property
+    def finished(self) -> pd.DataFrame:
+        return self.runs[self.runs.status == "finished"]
+
+
+def load(folder: str | Path) -> Results:
+    """Read `runs/NAME`, finished or not. `MLFLOW_TRACKING_URI` is honoured."""
+    folder = Path(folder).expanduser()
+    manifest = read_manifest(folder)
+    out = folder.resolve().parent
+    try:
+        tracked = _read_tracked(out, manifest.name)
+        if _catch_up(out, manifest, tracked):
+            tracked = _read_tracked(out, manifest.name)
+    except Exception as error:
+        problem = f"could not read MLflow at {tracking_uri(out)} ({one_line(error)[:400]})."
+        raise InputError(without_credentials(problem)) from None
+    return assemble(manifest.name, folder, dict(manifest.runs), tracked)
+
+
+def assemble(name: str, folder: Path, planned: dict[str, FlatSettings], tracked: dict[str, dict[str, Any]]) -> Results:
+    varying = varying_keys(list(planned.values()))
+    replaying = varying_keys([settings for settings in planned.values() if "selector" in settings])
+    rows = []
+    for run_id, settings in planned.items():
+        is_bound = "selector" not in settings
+        rows.append(
+            {
+                "run_id": run_id,
+                "table": table_name(settings, varying if is_bound else replaying),
+                "arm": arm_name(settings) if is_bound else full_arm_name(settings, replaying),
+                "is_bound": is_bound,
+                **{key: settings.get(key, absent) for key, absent in ALWAYS_SHOWN.items()},
+                **{key: cell_value(settings, key) for key in varying},
+                **{"status": "missing", "failure": "", "curve": None, "matrix": None},
+                **dict.fromkeys(METRICS, float("nan")),
+                **tracked.get(run_id, {}),
+            }
+        )
+    return Results(name, folder, pd.DataFrame(rows), planned, varying)
+
+
+def _catch_up(out: Path, manifest: Manifest, tracked: dict[str, dict[str, Any]]) -> bool:
+    """MLflow is behind the store after a kill, an outage or a deleted database. A running sweep sees to it itself."""
+    store, known = Store(out), {run_id: row["status"] for run_id, row in tracked.items()}
+    behind = [
+        run_id
+        for run_id in manifest.runs
+        if known.get(run_id) != "finished"
+        and (record := store.record(run_id))
+        and (record.finished or (store.failure(run_id) and known.get(run_id) != "failed"))
+    ]
+    if behind:
+        with suppress(filelock.Timeout), sweep_lock(out, manifest.name).acquire(blocking=False):
+            mirror = Mirror(out, manifest)
+            for run_id in behind:
+                mirror.update(run_id)
+            return True
+    return False
+
+
+def _read_tracked(out: Path, name: str) -> dict[str, dict[str, Any]]:
+    client = open_client(out)
+    experiment = client.get_experiment_by_name(name)
+    tracked = {}
+    for run in all_runs(client, experiment.experiment_id) if experiment else ():
+        tags, status = run.data.tags, STATUS.get(run.info.status, "missing")
+        row: dict[str, Any] = {"status": status, "failure": tags.get("failure", "")}
+        if status == "finished":
+            row |= {key: value for key, value in run.data.metrics.items() if key in METRICS}
+            row |= {
+                "curve": json.loads(tags.get(CURVE_TAG, "null")),
+                "matrix": json.loads(tags.get(MATRIX_TAG, "null")),
+            }
+        tracked[tags.get(ID_TAG, "")] = row
+    return tracked

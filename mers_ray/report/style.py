@@ -1,0 +1,76 @@
+"""How figures look: each arm has one colour and marker throughout a report."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import ceil
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colours without their yellow, and three of Paul Tol's: all stay apart for colour-blind readers.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#332288", "#999933", "#882255")
+MARKERS = "osD^vPX<"
+RC: Any = {
+    "text.parse_math": False,  # a name may hold $
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "lines.markersize": 4.5,
+    "pdf.fonttype": 42,
+    "savefig.dpi": 150,
+}
+
+Styles = dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str  # for its files
+    caption: str
+    figure: Figure
+
+
+def arm_styles(arms: Iterable[str]) -> Styles:
+    arms = list(dict.fromkeys(arms))
+    black = next((arm for arm in arms if arm.partition(" ")[0] == "random"), None)
+    styles: Styles = {black: {"color": "black", "marker": "x"}} if black else {}
+    for index, arm in enumerate(arm for arm in arms if arm != black):
+        styles[arm] = {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
+    return styles
+
+
+def panels(
+    title: str, count: int, size: tuple[float, float], columns: int = 4, **shared: Any
+) -> tuple[Figure, list[Axes]]:
+    """`size` is one panel's, in inches."""
+    rows = ceil(count / columns)
+    columns = ceil(count / rows)
+    figure = Figure((max(5.0, size[0] * columns), size[1] * rows + 0.4), layout="constrained")
+    figure.suptitle(title, fontweight="bold", wrap=True)
+    axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
+    for spare in axes[count:]:
+        spare.remove()
+    for above in axes[count - columns : count]:
+        above.tick_params(labelbottom=True)
+    return figure, axes[:count]
+
+
+def add_legend(figure: Figure) -> None:
+    """One for all panels, below them. The figure grows to make room."""
+    handles = {str(artist.get_label()): artist for axes in figure.axes for artist in [*axes.containers, *axes.lines]}
+    handles = {label: artist for label, artist in handles.items() if not label.startswith("_")}
+    if handles:
+        width = 0.7 + 0.068 * max(map(len, handles))
+        columns = max(1, min(len(handles), int(figure.get_figwidth() / width)))
+        figure.legend(list(handles.values()), list(handles), loc="outside lower center", ncols=columns)
+        figure.set_size_inches(
+            max(figure.get_figwidth(), width), figure.get_figheight() + 0.2 * ceil(len(handles) / columns)
+        )
+
+
+def wrapped(arm: str) -> str:
+    """For a narrow panel's title."""
+    return arm.replace("(", "\n(").replace(" ", "\n")

@@ -1,0 +1,122 @@
+"""Writing `runs/NAME/report/`: one page that has everything, and each table and figure as its own file."""
+
+import base64
+import io
+import re
+import unicodedata
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+
+from mers_ray.report import exemplars, figures
+from mers_ray.report.comparisons import comparison_sheets, gain_sheets
+from mers_ray.report.formats import Sheet, latex, latex_document, markdown
+from mers_ray.report.paper import paper_sheets
+from mers_ray.report.results import Results
+from mers_ray.report.style import RC, Plot, arm_styles
+from mers_ray.report.tables import METRIC_NAMES, metric_sheets, unfinished_sheets
+from mers_ray.results.rows import write_csv
+from mers_ray.store.files import atomic_write
+
+MOST_TABLES_DRAWN = 6
+PIXELS_PER_INCH = 105  # on the page
+ENDINGS = {"tables": ("md", "csv", "tex"), "figures": ("png", "pdf")}
+
+
+def write_report(results: Results, baseline: str | None = None) -> Path:
+    folder = results.folder / "report"
+    with matplotlib.rc_context(RC):
+        sections = {title: items for title, items in _sections(results, baseline) if items}
+        files = _Files(folder)
+        shown = {title: [files.add(item) for item in items] for title, items in sections.items()}
+    files.finish()
+    template = jinja2.Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8"), autoescape=True)
+    _write(
+        folder / "index.html", template.render(name=results.name, summary=_summary(results), sections=shown).encode()
+    )
+    return folder / "index.html"
+
+
+def _sections(results: Results, baseline: str | None) -> Iterator[tuple[str, list[Any]]]:
+    comparisons = [sheet for metric in ("faa", "aaa") for sheet in comparison_sheets(results, metric, baseline)]
+    yield "Tables", [sheet for metric in METRIC_NAMES for sheet in metric_sheets(results, metric)]
+    yield "Comparisons", comparisons + gain_sheets(results, "faa")
+    yield "Against the paper", paper_sheets(results)
+    styles = arm_styles(results.runs.arm[~results.runs.is_bound])
+    views = [figures.View(results, table, styles) for table in _tables(results)[:MOST_TABLES_DRAWN]]
+    for title, drawings in {
+        "Figures": (figures.by_buffer_size, figures.over_episodes, figures.matrices, figures.by_compute),
+        "Ablations": (figures.ablations,),
+        "What was selected": (exemplars.exemplar_images, exemplars.exemplar_places),
+    }.items():
+        plots = [(view, plot) for draw in drawings for view in views for plot in draw(view)]
+        yield title, [Plot(f"{plot.name} {view.table}", plot.caption, plot.figure) for view, plot in plots]
+    yield "Missing and failed", unfinished_sheets(results)
+
+
+def _tables(results: Results) -> list[str]:
+    return list(results.finished.table[~results.finished.is_bound].unique())
+
+
+def _summary(results: Results) -> list[str]:
+    """The first line describes, and the others warn."""
+    runs, settings = results.runs, list(results.settings.values())
+    data = ", ".join(sorted({run["data"] for run in settings}))
+    lines = [
+        f"{len(results.finished):,} of {len(runs):,} runs have finished. Data: {data}. Seeds: {runs.seed.nunique()}."
+    ]
+    if len(results.finished) < len(runs):
+        failed = int((runs.status == "failed").sum())
+        missing = len(runs) - len(results.finished) - failed
+        lines.append(f"Failed: {failed:,}. Missing: {missing:,}. The last section lists them.")
+    if any(run["data.validation"] for run in settings):
+        lines.append("Runs with data.validation are scored on held-out training images, not on the test set.")
+    if len(_tables(results)) > MOST_TABLES_DRAWN:
+        lines.append(
+            f"Figures cover the first {MOST_TABLES_DRAWN} of {len(_tables(results))} settings. Tables cover all."
+        )
+    return lines
+
+
+class _Files:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._stems: set[str] = set()
+        self._latex: list[str] = []
+
+    def add(self, item: Sheet | Plot) -> dict[str, Any]:
+        """Write its files, and return what the page needs of it."""
+        plain = unicodedata.normalize("NFKD", item.name).encode("ascii", "ignore").decode()
+        wanted = re.sub(r"[^a-z0-9]+", "_", plain.lower()).strip("_")[:100]
+        stem = next(stem for n in count(1) if (stem := wanted + (f"_{n}" if n > 1 else "")) not in self._stems)
+        self._stems.add(stem)
+        if isinstance(item, Sheet):
+            self._latex.append(latex(item))
+            _write(self._folder / "tables" / f"{stem}.tex", self._latex[-1].encode())
+            _write(self._folder / "tables" / f"{stem}.md", markdown(item).encode())
+            records: Any = item.data.astype(object).where(item.data.notna(), "").to_dict("records")
+            write_csv(self._folder / "tables" / f"{stem}.csv", list(item.data.columns), records)
+            return {"stem": stem, "sheet": item}
+        for ending in "pdf", "png":
+            item.figure.savefig(content := io.BytesIO(), format=ending)
+            item.figure.set_layout_engine("none")  # laying out is most of the time, and once is enough
+            _write(self._folder / "figures" / f"{stem}.{ending}", content.getvalue())
+        png, width = base64.b64encode(content.getvalue()).decode(), round(PIXELS_PER_INCH * item.figure.get_figwidth())
+        return {"stem": stem, "caption": item.caption, "png": png, "width": width}
+
+    def finish(self) -> None:
+        """An earlier report's leftovers would pass for current numbers."""
+        _write(self._folder / "tables.tex", latex_document(self._latex).encode())
+        for kind, endings in ENDINGS.items():
+            for path in (path for ending in endings for path in (self._folder / kind).glob(f"*.{ending}")):
+                if path.stem not in self._stems:
+                    path.unlink()
+
+
+def _write(path: Path, content: bytes) -> None:
+    with atomic_write(path, durable=False) as file:
+        file.write(content)

@@ -1,0 +1,42 @@
+"""`runs/NAME/plan.json`: the runs that a sweep is made of, so that a report knows which are missing."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from filelock import BaseFileLock
+from pydantic import BaseModel
+
+from mers_ray.common.errors import InputError, suggest
+from mers_ray.results.rows import varying_keys
+from mers_ray.store.files import digest, read_json, write_json
+from mers_ray.store.folder import Store
+
+FILE = "plan.json"
+
+
+class Manifest(BaseModel):
+    name: str  # of the MLflow experiment
+    runs: dict[str, dict[str, Any]]  # each run's settings, by its id in the store
+    shared: list[str] = []  # the keys of the shared pieces that they need
+
+    @cached_property
+    def varying(self) -> list[str]:
+        return varying_keys(list(self.runs.values()))
+
+
+def sweep_lock(out: Path, name: str) -> BaseFileLock:
+    """Its holder alone writes the sweep's folder and its experiment in MLflow."""
+    return Store(out).lock(f"sweep-{digest(name)}")
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    write_json(folder / FILE, manifest.model_dump(mode="json"))
+
+
+def read_manifest(folder: Path) -> Manifest:
+    if folder.is_dir() and (content := read_json(folder / FILE)):
+        return Manifest(**content)
+    sweeps = [str(path.parent) for parent in (folder, folder.parent) for path in parent.glob(f"*/{FILE}")]
+    hint = suggest(folder, sweeps) if sweeps else "Run a sweep first, and then name its folder, runs/NAME."
+    raise InputError(f"{folder} is not the folder of a sweep. {hint}")

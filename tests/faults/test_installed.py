@@ -1,0 +1,59 @@
+"""The package as installed away from its checkout, and what it does on a network."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+from tests.faults.helpers import require_namespaces
+from tests.support import ROOT, read_rows
+
+# A network of its own, with a routable address and a default route that lead nowhere. So a program that
+# would reach out can try, and be seen to.
+WATCHED = """
+ip link set lo up && ip link add near type veth peer name far && ip address add 192.0.2.7/24 dev near &&
+ip link set near up && ip route add default dev near &&
+exec strace -f --seccomp-bpf -qq -e trace=connect,bind,sendto,sendmsg,sendmmsg -e signal=none -o "$0" sh -ec "$1"
+"""
+SESSION = """
+"$PYTHON" -m mers_ray.sweep quickstart --set seed=0 --set train.epochs=1 --set ssl.epochs=1 --set data.train_per_class=16
+"$PYTHON" -m mers_ray.report runs/quickstart
+"$PYTHON" -m mers_ray.ui > link & ui=$!
+until grep -q http link; do kill -0 $ui; sleep 0.2; done
+kill $ui; wait $ui || true
+"""
+
+
+def pip(*arguments):
+    subprocess.run([sys.executable, "-m", "pip", *arguments, "--quiet", "--no-deps"], check=True)
+
+
+def test_installed_it_runs_a_shipped_sweep_and_keeps_to_loopback(tmp_path):
+    require_namespaces("ip", "strace")
+    source = tmp_path / "source"
+    for name in "mers_ray", "sweeps":
+        shutil.copytree(ROOT / name, source / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in "pyproject.toml", "README.md":
+        shutil.copy(ROOT / name, source)
+    commit = "git init -q && git add . && git -c user.name=test -c user.email=test@localhost commit -qm test"
+    subprocess.run(commit, shell=True, cwd=source, check=True)
+    pip("install", f"git+{source.as_uri()}", "--target", tmp_path / "from_git")
+    pip("wheel", source, "--wheel-dir", tmp_path)
+    pip("install", *tmp_path.glob("*.whl"), "--target", tmp_path / "from_wheel")
+    shutil.rmtree(source)
+
+    where = "import mers_ray.sweep as s; print(s.__file__); s.main(['quickstart', '--dry-run', '--json'])"
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "from_git"), "PYTHON": sys.executable}
+    file, counts = subprocess.check_output([sys.executable, "-c", where], cwd=tmp_path, env=environment).splitlines()
+    assert file.startswith(bytes(tmp_path / "from_git")) and json.loads(counts)["runs"] == 16
+
+    # Without what this process has set for its own Ray and MLflow.
+    environment = {k: v for k, v in environment.items() if not k.startswith(("RAY_", "MLFLOW_", "TUNE_", "DO_NOT"))}
+    environment["PYTHONPATH"] = str(tmp_path / "from_wheel")
+    command = ["unshare", "--net", "sh", "-c", WATCHED, tmp_path / "trace", SESSION]
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True, timeout=400)
+    assert len(read_rows(tmp_path / "runs/quickstart/results.csv")) == 4
+    addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', (tmp_path / "trace").read_text()))
+    assert "127.0.0.1" in addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}

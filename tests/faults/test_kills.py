@@ -1,0 +1,73 @@
+import os
+import signal
+
+import psutil
+import pytest
+
+from mers_ray import status
+from mers_ray.store.folder import Store
+from tests.commands.helpers import run_sweep, store_state, tracked
+from tests.faults.helpers import all_gone
+from tests.support import wait_until, write_sweep
+
+pytestmark = pytest.mark.usefixtures("shared_ray")
+
+
+def test_a_trial_the_actor_and_the_holder_of_a_lock_are_killed(sweep):
+    sweep.set("kill-last-episode", "kill-actor", "kill-shared-work")
+    assert run_sweep(sweep.path, sweep.out) == 0
+    assert not list(sweep.folder.glob("kill-*"))
+    sweep.assert_undisturbed()
+
+
+def test_the_driver_is_stopped_in_each_way_and_carries_on(sweep, capfd):
+    for how, trap, code in [
+        (lambda pid: os.kill(pid, signal.SIGKILL), "stall-shared-work", -signal.SIGKILL),
+        (lambda pid: os.kill(pid, signal.SIGTERM), "stall-actor", 130),
+        (lambda pid: os.killpg(pid, signal.SIGINT), "stall-last-episode", 130),  # as Ctrl-C reaches them all
+    ]:
+        sweep.set(trap)
+        with sweep.started() as driver:
+            sweep.wait_for_stall(driver)
+            if trap == "stall-last-episode":  # MLflow fills while the sweep runs
+                wait_until(lambda: any("accuracy.episode_2" in run.data.metrics for run in tracked(sweep.out)[1].values()))
+            family = psutil.Process(driver.pid).children(recursive=True)
+            how(driver.pid)
+            assert driver.wait(timeout=60) == code
+            wait_until(lambda family=family: all_gone(family), seconds=90)
+            assert "Traceback" not in driver.stdout.read()
+        sweep.release()
+
+    assert status.main([str(sweep.out)]) == 0
+    assert "interrupted in episode 3/3" in capfd.readouterr().out
+    store = Store(sweep.out)
+    before = {run_id: store.record(run_id).episodes for run_id in store.run_ids()}
+    assert run_sweep(sweep.path, sweep.out) == 0
+    sweep.assert_undisturbed()
+    assert all(store.record(run_id).episodes[: len(done)] == done for run_id, done in before.items())
+
+
+def test_three_sweeps_at_once_on_one_folder(sweep):
+    sweep.set("stall-last-episode")
+    with sweep.started() as first, sweep.started("--set", "name=other") as other:
+        wait_until(lambda: sweep.stalled() and len(list(sweep.out.glob("*/plan.json"))) == 2)
+        with sweep.started() as twin:
+            assert "Another sweep named 'sweep' is running" in twin.stdout.readline()
+            sweep.release()
+            assert [driver.wait(timeout=200) for driver in (first, other, twin)] == [0, 0, 0]
+            assert "3 finished, 0 to do" in twin.stdout.read()
+    sweep.assert_undisturbed()
+    sweep.assert_undisturbed("other")
+
+
+def test_a_run_that_diverges_fails_once(tmp_path, capfd):
+    path, out = write_sweep(tmp_path, grid={"train.lr": [0.01, 1e20]}), tmp_path / "runs"
+    assert run_sweep(path, out) == 1
+    state = store_state(out)
+    assert run_sweep(path, out) == 1
+    assert store_state(out) == state
+    assert capfd.readouterr().out.count("DivergedError: the loss is not finite") == 2
+    runs = {run.info.status: run.data.metrics for run in tracked(out)[1].values()}
+    assert "faa" in runs["FINISHED"] and not runs["FAILED"]
+    assert status.main([str(out / "sweep")]) == 0
+    assert capfd.readouterr().out.startswith("sweep: 1 finished, 1 failed.\n")

@@ -1,0 +1,122 @@
+import shutil
+import socket
+import subprocess
+import sys
+import tarfile
+import urllib.request
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from mers_ray import status
+from mers_ray.report import __main__ as report
+from mers_ray.report import load
+from mers_ray.store.folder import Store
+from mers_ray.tracking.location import QUIET
+from tests.commands.helpers import run_sweep, store_state, tracked
+from tests.faults.helpers import require_namespaces
+from tests.support import finish, job_of, read_rows, wait_until
+
+
+@pytest.mark.usefixtures("shared_ray")
+def test_the_disk_fills_in_the_middle_of_a_write(sweep):
+    require_namespaces()
+    sweep.out.mkdir()
+    sweep.set("stall-actor")
+    # The output folder is a small disk that only the sweep sees. What it held is copied out at the end.
+    script = 'mount -t tmpfs -o size=8m none "$0" && "$@"; code=$?; rm "$0/filler"; cp -a "$0" "$0.kept"; exit $code'
+    with sweep.started(prefix=["unshare", "--mount", "sh", "-c", script, sweep.out]) as driver:
+        sweep.wait_for_stall(driver)
+        with Path(f"/proc/{driver.pid}/root{sweep.out}/filler").open("wb", buffering=0) as filler:
+            size = filler.write(bytes(8 * 2**20))
+            filler.truncate(size - 100_000)  # less than a checkpoint
+        sweep.release()
+        assert driver.wait(timeout=120) == 1
+        printed = driver.stdout.read()
+    assert "error: the disk is full." in printed and "Traceback" not in printed
+    shutil.copytree(f"{sweep.out}.kept", sweep.out, dirs_exist_ok=True)
+    assert run_sweep(sweep.path, sweep.out) == 0
+    sweep.assert_undisturbed()
+
+
+@contextmanager
+def mlflow_server(folder, port):
+    def answers():
+        with suppress(OSError):
+            return urllib.request.urlopen(f"http://127.0.0.1:{port}/health").status == 200
+
+    command = ["env", *(f"{key}={value}" for key, value in QUIET.items()), sys.executable, "-m", "mlflow", "server"]
+    command += ["--port", str(port), "--workers", "1", "--backend-store-uri", f"sqlite:///{folder}/server.db"]
+    server = psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    try:
+        wait_until(answers)
+        yield
+    finally:
+        for process in [*server.children(recursive=True), server]:
+            process.kill()
+        server.wait()
+
+
+def test_a_real_tracking_server_is_down_for_a_while_and_its_password_stays_secret(sweep, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://someone:hunter2@127.0.0.1:{port}")
+    for name in "MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD":
+        monkeypatch.setenv(name, "")
+    sweep.set("stall-last-episode")
+    log = sweep.out / "sweep" / "sweep.log"
+    with sweep.started() as driver:
+        with mlflow_server(sweep.folder, port):
+            sweep.wait_for_stall(driver)
+            wait_until(lambda: any(r.data.metrics for r in tracked_or_none(sweep.out)))
+        outages = log.read_text().count("MLflow is behind")
+        sweep.release()
+        assert driver.wait(timeout=120) == 0
+        printed = driver.stdout.read()
+    assert "MLflow is not up to date" in printed and log.read_text().count("MLflow is behind") > outages
+    with mlflow_server(sweep.folder, port):
+        assert run_sweep(sweep.path, sweep.out) == 0
+        sweep.assert_undisturbed()
+        assert report.main([str(sweep.out / "sweep")]) == 0
+    files = [sweep.folder / "server.db", *(path for path in sweep.out.rglob("*") if path.is_file())]
+    assert "hunter2" not in printed and not [path for path in files if b"hunter2" in path.read_bytes()]
+    assert not (sweep.out / "mlflow.db").exists()
+
+
+def tracked_or_none(out):
+    with suppress(AttributeError):  # the experiment is not there yet
+        return tracked(out)[1].values()
+    return []
+
+
+@pytest.fixture
+def format_1(tmp_path):
+    """An output folder as the first release wrote it, with an interrupted run. It is never made again."""
+    with tarfile.open(Path(__file__).with_name("format_1.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path / "runs"
+
+
+def test_a_folder_of_format_1_opens_whole(format_1, capsys):
+    assert status.main([str(format_1)]) == 0
+    assert capsys.readouterr().out.startswith("old: 3 finished, 1 interrupted.")
+    assert report.main([str(format_1 / "old")]) == 0
+    finished = load(format_1 / "old").finished.set_index("run_id")
+    assert finished.faa.to_dict() == {row["run_id"]: float(row["faa"]) for row in read_rows(format_1 / "old/results.csv")}
+    assert (format_1 / "old/report/figures/places_simclr_er_ace.png").exists()
+    (interrupted,) = set(Store(format_1).run_ids()) - set(finished.index)
+    assert len(Store(format_1).checkpoint(interrupted)[0].episodes) == 1
+
+
+def test_cleaning_removes_stale_work_and_nothing_else(format_1, tmp_path, capsys):
+    before = store_state(format_1)
+    done, abandoned = job_of(tmp_path, {"seed": 7}), job_of(tmp_path, {"seed": 8})
+    finish(done, format_1), finish(abandoned, format_1, episodes=1)
+    everything = store_state(format_1)
+    assert status.main([str(format_1)]) == 0
+    assert "--clean deletes them" in capsys.readouterr().out and store_state(format_1) == everything
+    assert status.main([str(format_1), "--clean"]) == 0
+    results = {path: time for path, time in everything.items() if done.run_id in str(path)}
+    assert store_state(format_1) == before | results
