@@ -38,8 +38,8 @@ def _run(arguments: argparse.Namespace) -> int:
     if status.unfinished:
         prepare(plan, jobs)
         make_folder(store.root)
-        store.clear_progress(job.run_id)
-        with Progress(console, store, [job], []) as progress:
+        with Progress(console, store, []) as progress:
+            progress.add(job)
             progress.started(job.run_id)
             _finish(job, store, plan)
             progress.ended(job.run_id)
@@ -61,6 +61,8 @@ def _finish(job: Job, store: Store, plan: Plan) -> None:
 
 
 def _require_one_run(plan: Plan) -> None:
+    if plan.sweep.search:
+        raise InputError(f"{plan.sweep.path}: search: mers_ray.run does one run. Use mers_ray.sweep.")
     if len(plan.runs) == 1:
         return
     runs = [run.config.settings for run in plan.runs]

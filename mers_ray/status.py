@@ -36,6 +36,8 @@ def _show(folder: Path, clean: bool) -> int:
     for manifest in [read_manifest(folder)] if is_one_sweep else manifests:
         _show_sweep(store, manifest)
     run_ids = {run_id for manifest in manifests for run_id in manifest.runs}
+    searches = [search for manifest in manifests for search in manifest.searches(store)]
+    run_ids |= {trial.run_id for search in searches for trial in search.trials}
     stale = list(stale_files(store, run_ids, {key for manifest in manifests for key in manifest.shared}))
     amount = f"{counted(len(stale), 'file')} ({decimal(sum(path.stat().st_size for path in stale))})"
     if clean:
@@ -50,7 +52,12 @@ def _show(folder: Path, clean: bool) -> int:
 def _show_sweep(store: Store, manifest: Manifest) -> None:
     states = {run_id: _state(store, run_id) for run_id in manifest.runs}
     counts = Counter(states.values())
-    print(f"{manifest.name}: {', '.join(f'{counts[state]:,} {state}' for state in STATES if counts[state])}.")
+    summary = ", ".join(f"{counts[state]:,} {state}" for state in STATES if counts[state])
+    print(f"{manifest.name}: {summary or 'no runs yet'}.")
+    for search in manifest.searches(store):
+        ended = Counter(trial.state for trial in search.counted)
+        details = "".join(f", {count} {state}" for state, count in ended.items())
+        print(f"  search {search.name}: {len(search.counted)} of {search.samples} trials{details}")
     for run_id, state in states.items():
         if state not in ("finished", "not started"):
             settings, record = manifest.runs[run_id], store.record(run_id)

@@ -2,23 +2,33 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rich.filesize import decimal
 
 from mers_ray.cli.overview import print_plan
 from mers_ray.cli.terminal import counted, duration, make_console
+from mers_ray.cli.tuning import describe_searches, open_searches
 from mers_ray.common.hardware import Hardware
 from mers_ray.plan.forecast import forecast
 from mers_ray.plan.jobs import check, make_jobs, prepare, runs_with_data
 from mers_ray.plan.planner import Plan
 from mers_ray.plan.status import read_status
 from mers_ray.plan.workload import count_sharing
+from mers_ray.search.cells import make_cells
 from mers_ray.store.folder import Store
 
 
 def dry_run(plan: Plan, machines: Sequence[Hardware], store: Store, as_json: bool, with_timing: bool) -> None:
     """Only `with_timing` needs the data, and downloads it."""
     check(plan, plan.runs)
+    if plan.sweep.search:
+        cells = make_cells(plan)
+        if not as_json:
+            print(f"{describe_searches(plan, cells)} What follows is for those runs, at the winners so far.")
+        searches = open_searches(plan, cells, store) if len(runs_with_data(plan)) == len(plan.runs) else {}
+        found = {cell: search.record.winner.values for cell, search in searches.items() if search.record.winner}
+        plan = replace(plan, runs=[run for cell in cells for run in cell.final_runs(found.get(cell, {}))])
     with_data = plan.runs if with_timing else runs_with_data(plan)
     jobs, present = make_jobs(plan, with_data), set(map(id, with_data))
     without_data = [run for run in plan.runs if id(run) not in present]

@@ -7,7 +7,7 @@ from pathlib import Path
 from mers_ray.learner.job import Job
 from mers_ray.plan.status import finished_record
 from mers_ray.plan.workload import pieces
-from mers_ray.results.manifest import Manifest, write_manifest
+from mers_ray.results.manifest import Manifest, Tuning, write_manifest
 from mers_ray.results.rows import result_row, write_results
 from mers_ray.store.folder import Store
 
@@ -15,13 +15,15 @@ REWRITE_SECONDS = 30.0
 
 
 class Outputs:
-    def __init__(self, out: Path, name: str, jobs: Sequence[Job]) -> None:
-        self.out, self.folder, self.store = out, out / name, Store(out)
+    def __init__(self, out: Path, name: str, jobs: Sequence[Job], tuning: Tuning, examples: Sequence[Job] = ()) -> None:
+        """`examples` stand for the searches' trials, whose embeddings are worth keeping too."""
+        self.folder, self.store = out / name, Store(out)
         self.jobs = {job.run_id: job for job in jobs}
         self.manifest = Manifest(
             name=name,
             runs={self.store.adopted(job.run_id) or job.run_id: job.config.settings for job in jobs},
-            shared=sorted({piece.key for job in jobs for piece in pieces(job) if piece.shared}),
+            shared=sorted({piece.key for job in (*jobs, *examples) for piece in pieces(job) if piece.shared}),
+            tuning=tuning,
         )
         self.varying = self.manifest.varying
         self._rows: dict[str, dict] = {}

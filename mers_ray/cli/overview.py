@@ -16,6 +16,8 @@ from mers_ray.results.metrics import final_metrics
 from mers_ray.results.rows import run_name
 from mers_ray.results.summary import summarise
 from mers_ray.store.folder import Store
+from mers_ray.tracking.location import is_server, runs_page, tracking_uri
+from mers_ray.tracking.tracker import Tracker
 
 MOST_FAILURES_SHOWN = 20
 
@@ -59,7 +61,18 @@ def print_failures(console: Console, store: Store, failed: Sequence[Job], varyin
     console.print(f"Each one's traceback is in {store.root / 'runs' / 'ID' / 'failure.json'}.")
 
 
-def command_line(module: str, *arguments: object) -> str:
+def print_next_steps(console: Console, folder: Path, tracker: Tracker) -> None:
+    console.print(f"\nEvery run: {folder / 'results.csv'}")
+    console.print(f"Report:    {_command_line('mers_ray.report', folder)}")
+    if tracker.problem or tracker.experiment_id is None:
+        console.print(f"MLflow is not up to date ({tracker.problem}). The same command fills it in from the store.")
+    elif is_server(uri := tracking_uri(folder.parent)):
+        console.print(f"MLflow:    {runs_page(uri, tracker.experiment_id)}")
+    else:
+        console.print(f"MLflow:    {_command_line('mers_ray.ui', folder.parent)}")
+
+
+def _command_line(module: str, *arguments: object) -> str:
     """With this very interpreter, which may be in a virtual environment that is not activated."""
     python = Path(sys.executable)
     shown = python.relative_to(Path.cwd()) if python.is_relative_to(Path.cwd()) else python

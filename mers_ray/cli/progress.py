@@ -12,7 +12,7 @@ from rich.text import Text
 from mers_ray.cli.estimate import Estimate
 from mers_ray.cli.terminal import duration
 from mers_ray.learner.job import Job
-from mers_ray.plan.workload import pieces_left
+from mers_ray.plan.workload import Piece, pieces, pieces_left
 from mers_ray.results.rows import run_name
 from mers_ray.store.folder import Store
 
@@ -22,12 +22,12 @@ MOST_RUNS_SHOWN = 8
 
 
 class Progress:
-    def __init__(self, console: Console, store: Store, jobs: Sequence[Job], varying: Sequence[str]) -> None:
-        self._console, self._store = console, store
-        self._jobs = {job.run_id: job for job in jobs}
-        self._names = {job.run_id: run_name(job.config.settings, varying) for job in jobs}
-        self._pieces = {job.run_id: pieces_left(job, store) for job in jobs}
-        self._estimate = Estimate(piece for left in self._pieces.values() for piece in left)
+    def __init__(self, console: Console, store: Store, varying: Sequence[str], noun: str = "runs") -> None:
+        self._console, self._store, self._varying, self._noun = console, store, varying, noun
+        self._jobs: dict[str, Job] = {}
+        self._names: dict[str, str] = {}
+        self._pieces: dict[str, list[Piece]] = {}
+        self._estimate, self._count = Estimate(), 0
         self._active: dict[str, None] = {}
         self._told: set[str] = set()
         self._finished = self._failed = 0
@@ -53,24 +53,40 @@ class Progress:
     def active(self) -> list[str]:
         return list(self._active)
 
+    def expect(self, like: Job, count: int) -> None:
+        """For the trials of a search, whose settings are not drawn yet."""
+        with self._guard:
+            self._count += count
+            self._estimate.reserve((piece for piece in pieces(like) if piece.label == "training"), count)
+
+    def add(self, job: Job, in_place_of: Job | None = None) -> None:
+        if in_place_of:
+            self.expect(in_place_of, -1)
+        with self._guard:
+            self._count += 1
+            self._jobs[job.run_id], self._names[job.run_id] = job, run_name(job.config.settings, self._varying)
+            self._pieces[job.run_id] = pieces_left(job, self._store)
+            self._estimate.add(self._pieces[job.run_id])
+
     def started(self, run_id: str) -> None:
+        self._store.clear_progress(run_id)  # of an earlier attempt
         with self._guard:
             self._active[run_id] = None
 
-    def ended(self, run_id: str) -> None:
+    def ended(self, run_id: str, was_stopped: bool = False) -> None:
         with self._guard:
             self._describe(run_id)
             self._active.pop(run_id, None)
             if record := self._store.record(run_id):
                 self._tell(run_id, (note for episode in record.episodes for note in episode.notes))
-            if self._episodes_done(run_id) == self._jobs[run_id].scenario.episodes:
-                self._finished += 1
-                return
-            self._failed += 1
             for piece in self._pieces[run_id]:
                 if not piece.shared:
                     self._estimate.drop(piece.key)
-        self._console.print(f"Failed: {self._names[run_id]}")
+            if was_stopped or (record and record.finished):
+                self._finished += 1
+            else:
+                self._failed += 1
+                self._console.print(f"Failed: {self._names[run_id]}")
 
     def _show(self) -> None:
         began = printed = time.monotonic()
@@ -95,7 +111,7 @@ class Progress:
         failed = f", {self._failed} failed" if self._failed else ""
         remaining = "starting" if left is None else f"about {duration(left)} left"
         share = self._estimate.share_done()
-        return f"{self._finished}/{len(self._jobs)} runs{failed}, {share:.0%} in {duration(elapsed)}, {remaining}"
+        return f"{self._finished}/{self._count} {self._noun}{failed}, {share:.0%} in {duration(elapsed)}, {remaining}"
 
     def _describe(self, run_id: str) -> str:
         """Also brings the estimate up to date with the run."""

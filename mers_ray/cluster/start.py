@@ -24,6 +24,7 @@ QUIET = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # the store and MLflow are the record
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune would return as if it had finished
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # a failed run has no score
     "TUNE_GLOBAL_CHECKPOINT_S": "86400",  # a sweep resumes from the store, never from Tune's state
 }
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}

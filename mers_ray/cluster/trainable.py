@@ -16,7 +16,7 @@ from mers_ray.common.hardware import set_up_torch
 from mers_ray.plan.attempt import Attempt, record_failure
 from mers_ray.plan.jobs import Ticket
 from mers_ray.plan.resources import Resources
-from mers_ray.results.metrics import average_accuracies
+from mers_ray.results.metrics import search_scores
 from mers_ray.store.folder import Store
 
 # These may pass, or may have spoilt the process, so Tune tries the run again in a new one.
@@ -33,22 +33,24 @@ class RunTrainable(tune.Trainable):
         self._attempt: Attempt | None = None
 
     def step(self) -> dict[str, Any]:
-        ticket = self._tickets[self.config["index"]]
+        """Episodes that the store has are reported too, so that a scheduler judges every trial alike."""
+        ticket, episode = self.config.get("ticket") or self._tickets[self.config["index"]], self.iteration + 1
         try:
             self._attempt = self._attempt or self._begin(ticket)
-            finished = self._attempt.step()
+            record = self._attempt.run.record
+            if len(record.episodes) < episode:
+                self._attempt.step()
         except Exception as error:
             self.cleanup()
             if isinstance(error, WORTH_A_RETRY):
                 raise
-            if is_disk_full(error):
-                return {"done": True, "disk_full": True}
-            record_failure(self._store, ticket.run_id, error)
-            return {"done": True}
-        matrix = [episode.accuracy for episode in self._attempt.run.record.episodes]
-        if finished:
+            if not is_disk_full(error):
+                record_failure(self._store, ticket.run_id, error)
+            return {"episode": episode - 1, "done": True, "disk_full": is_disk_full(error)}
+        matrix = [stored.accuracy for stored in record.episodes[:episode]]
+        if done := record.finished and episode == len(record.episodes):
             self.cleanup()
-        return {"episode": len(matrix), "aa": average_accuracies(matrix)[-1], "done": finished}
+        return {"episode": episode, "score": search_scores(matrix, self.config.get("metric", "faa"))[-1], "done": done}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.cleanup()

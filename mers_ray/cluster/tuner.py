@@ -1,4 +1,4 @@
-"""Running a sweep's unfinished jobs on Ray Tune."""
+"""Running trials on Ray Tune."""
 
 import errno
 import logging
@@ -6,6 +6,7 @@ import math
 import os
 import tempfile
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,54 +18,65 @@ from mers_ray.cluster.trainable import RunTrainable
 from mers_ray.common.errors import is_disk_full
 from mers_ray.plan.attempt import record_failure
 from mers_ray.plan.jobs import Ticket
-from mers_ray.plan.resources import Resources
+from mers_ray.plan.planner import Plan
 from mers_ray.store.folder import Store
 
 RETRIES_AFTER_A_CRASH = 3
 
 
+@dataclass(frozen=True)
+class Listeners:
+    """Each is called with Tune's id of the trial, and the run's id."""
+
+    started: Callable[[str, str], None]
+    ended: Callable[[str, str], None]
+
+
 class _Events(tune.Callback):
-    def __init__(
-        self,
-        tickets: Sequence[Ticket],
-        store: Store,
-        on_start: Callable[[str], None],
-        on_end: Callable[[str], None],
-    ) -> None:
-        self._tickets, self._store, self._on_start, self._on_end = tickets, store, on_start, on_end
+    def __init__(self, tickets: Sequence[Ticket], store: Store, listeners: Listeners) -> None:
+        self._tickets, self._store, self._listeners = tickets, store, listeners
+        self._ended: list[tuple[Any, bool]] = []
 
     def __getstate__(self) -> dict[str, Any]:
         """Tune pickles its callbacks for a restore that never comes, and these reach the terminal."""
         return {}
 
     def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        self._on_start(self._tickets[trial.config["index"]].run_id)
+        self._listeners.started(trial.trial_id, self._run_id(trial))
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        if trial.last_result.get("disk_full"):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        self._on_end(self._tickets[trial.config["index"]].run_id)
+        self._ended.append((trial, False))
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        run_id = self._tickets[trial.config["index"]].run_id
-        error = trial.get_error() or RuntimeError("its process died")
-        record_failure(self._store, run_id, getattr(error, "cause", None) or error)
-        self._on_end(run_id)
+        self._ended.append((trial, True))
+
+    def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
+        """Here an error ends the experiment. In the two above, Tune would take it for the trial's."""
+        while self._ended:
+            trial, has_crashed = self._ended.pop(0)
+            if trial.last_result.get("disk_full"):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            if has_crashed:
+                error = trial.get_error() or RuntimeError("its process ended. The sweep's log may say why.")
+                record_failure(self._store, self._run_id(trial), getattr(error, "cause", None) or error)
+            self._listeners.ended(trial.trial_id, self._run_id(trial))
+
+    def on_experiment_end(self, trials: Any, **info: Any) -> None:
+        self.on_step_end(0, trials)
+
+    def _run_id(self, trial: Any) -> str:
+        return (trial.config.get("ticket") or self._tickets[trial.config["index"]]).run_id
 
 
 def run_on_tune(
-    tickets: Sequence[Ticket],
-    out: Path,
-    resources: Resources,
-    at_once: int | None,
-    on_start: Callable[[str], None],
-    on_end: Callable[[str], None],
+    plan: Plan, out: Path, at_once: int | None, listeners: Listeners, tickets: Sequence[Ticket] = (), **search: Any
 ) -> None:
-    """Returns once every run has finished or failed; the store says which.
+    """Run `tickets`, or what a `search_alg` suggests. Returns once all have ended; the store says how.
 
     It is a fresh Tuner each time, because `Tuner.restore` ignores added runs and skips failed ones.
     """
-    actor = start_selector_actor(tickets[0].plugins, resources)
+    resources = plan.resources
+    actor = start_selector_actor(plan.sweep.plugins, resources)
     # Trials leave room for the actor, or a whole-GPU trial would wait for ever. Ray counts in steps of 1e-4.
     gpus = math.floor(resources.gpus * (1 - GPU_SHARE) * 1e4 + 1e-6) / 1e4
     trainable = tune.with_parameters(RunTrainable, tickets=tickets, out=out.resolve(), resources=resources, actor=actor)
@@ -74,12 +86,17 @@ def run_on_tune(
         with tempfile.TemporaryDirectory(prefix="mers-ray-tune-", ignore_cleanup_errors=True) as scratch:
             tune.Tuner(
                 tune.with_resources(trainable, {"cpu": resources.cpus, "gpu": gpus}),
-                param_space={"index": tune.grid_search(list(range(len(tickets))))},
-                tune_config=tune.TuneConfig(reuse_actors=True, max_concurrent_trials=at_once),
+                param_space={"index": tune.grid_search(list(range(len(tickets))))} if tickets else {},
+                tune_config=tune.TuneConfig(
+                    reuse_actors=True,
+                    max_concurrent_trials=at_once,
+                    trial_dirname_creator=lambda trial: trial.trial_id,
+                    **search,
+                ),
                 run_config=tune.RunConfig(
                     storage_path=scratch,
                     verbose=0,
-                    callbacks=[_Events(tickets, Store(out), on_start, on_end)],
+                    callbacks=[_Events(tickets, Store(out), listeners)],
                     failure_config=tune.FailureConfig(max_failures=RETRIES_AFTER_A_CRASH),
                     checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 ),

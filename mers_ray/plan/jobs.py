@@ -103,6 +103,10 @@ class Ticket:
         return job
 
 
+def ticket_for(job: Job, plan: Plan) -> Ticket:
+    return Ticket(job.run_id, job.config.settings, job.scenario.decoded.key, plan.sweep.plugins)
+
+
 load_plugins_once = cache(load_plugins)
 
 

@@ -12,7 +12,7 @@ from mers_ray.plan.plugins import load_plugins
 from mers_ray.plan.yaml_input import parse_yaml, read_yaml
 
 SHIPPED = Path(__file__).parents[1] / "sweeps"
-FILE_KEYS = ("name", "extends", "plugins", "base", "grid", "include", "exclude", "resources")
+FILE_KEYS = ("name", "extends", "plugins", "base", "grid", "include", "exclude", "resources", "search")
 RESERVED_NAMES = ("store", "artifacts", "mlflow.db", "mlflow.lock", "ui.log")  # the output folder's own entries
 LIST_VALUED = ("data.class_order", "jitter")  # where `--set KEY=[a, b]` is one value, not an axis
 
@@ -29,6 +29,7 @@ class SweepFile:
     include: Sequence[Entries] = ()
     exclude: Sequence[Entries] = ()
     resources: Entries = field(default_factory=dict)
+    search: Entries = field(default_factory=dict)
     overrides: Axes = field(default_factory=dict)  # from `--set`
 
 
@@ -50,9 +51,9 @@ def read_sweep(path: Path, assignments: Sequence[str] = ()) -> SweepFile:
         key, value, origin = _parse_assignment(assignment)
         if key == "name":
             name = Entry(value, origin)
-        elif key.partition(".")[0] == "resources":
+        elif (section := key.partition(".")[0]) in ("resources", "search"):
             given = {key.partition(".")[2]: value} if "." in key else value
-            sweep.resources.update(_resources(given, replace(origin, place="resources")))
+            getattr(sweep, section).update(_section(given, replace(origin, place=section)))
         else:
             sweep.overrides.update(_override(key, value, origin))
     return replace(sweep, name=_checked_name(name))
@@ -117,7 +118,8 @@ def _extended(parent: SweepFile, document: dict[str, Any], origin: Origin) -> Sw
         grid=inherited_axes | grid,
         include=rules["include"],
         exclude=rules["exclude"],
-        resources=parent.resources | _resources(document.get("resources"), origin.at("resources")),
+        resources=parent.resources | _section(document.get("resources"), origin.at("resources")),
+        search=parent.search | _section(document.get("search"), origin.at("search")),
     )
 
 
@@ -166,13 +168,20 @@ def _rules(rules: Any, origin: Origin) -> list[Entries]:
     flat = [flatten_all(rule, origin.at(f"[{index}]")) for index, rule in enumerate(_as_list(rules))]
     if not all(flat):
         raise origin.error("an entry is empty. Give it keys, or remove it.")
-    return flat
+    return [rule | seed for rule in flat for seed in _seeds(rule)]
 
 
-def _resources(resources: Any, origin: Origin) -> Entries:
-    if not isinstance(resources, dict | None):
-        raise origin.error(f"expected a mapping such as {{cpus: 1, gpus: 0.25}}, found {resources!r}.")
-    return {str(key): Entry(value, origin.at(key)) for key, value in (resources or {}).items()}
+def _seeds(rule: Entries) -> list[Entries]:
+    """A list of seeds stands for one entry with each."""
+    if "seed" not in rule or not isinstance(rule["seed"].value, list) or not rule["seed"].value:
+        return [{}]
+    return [{"seed": replace(rule["seed"], value=seed)} for seed in rule["seed"].value]
+
+
+def _section(values: Any, origin: Origin) -> Entries:
+    if not isinstance(values, dict | None):
+        raise origin.error(f"expected `key: value` pairs, found {values!r}.")
+    return {str(key): Entry(value, origin.at(key)) for key, value in (values or {}).items()}
 
 
 def _parse_assignment(assignment: str) -> tuple[str, Any, Origin]:

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from mers_ray.report.results import Results
-from mers_ray.report.style import MARKERS, Plot, Styles, add_legend, panels, wrapped
+from mers_ray.report.style import MARKERS, Plot, Styles, add_legend, log_axis, panels, wrapped
 from mers_ray.report.tables import METRIC_NAMES, bounds_for, cells
 from mers_ray.results.summary import full_arm_name
 
@@ -56,7 +56,7 @@ def by_buffer_size(view: View) -> Iterator[Plot]:
             line = panel.axhline if is_curve else panel.axvline
             line(mean, color="grey", linestyle=":" if arm == "no replay" else "--", label=arm)
         if is_curve:
-            _log_axis(panel, sizes)
+            log_axis(panel, sizes)
             panel.set(xlabel="Buffer size (images)", ylabel=label)
         else:
             panel.set_yticks(range(len(arms)), arms)
@@ -119,7 +119,7 @@ def by_compute(view: View) -> Iterator[Plot]:
 
 def ablations(view: View) -> Iterator[Plot]:
     """For each δ, σ or α setting that varies: a panel for each arm in which only that setting changes."""
-    varying = [key for key in view.results.varying if key.startswith(("selector.", "embeddings.", "ssl."))]
+    varying = [key for key in view.results.grid_keys if key.startswith(("selector.", "embeddings.", "ssl."))]
     for key in filter(ABLATED.fullmatch, varying):
         runs, others = view.runs[view.runs[key] != ""], [other for other in varying if other != key]
         family = np.array([full_arm_name(view.results.settings[run_id], others) for run_id in runs.run_id])
@@ -167,13 +167,6 @@ def ablations(view: View) -> Iterator[Plot]:
 
 def _means(runs: pd.DataFrame, by: str, metric: str) -> pd.DataFrame:
     return runs.groupby(by)[metric].agg(["mean", "sem"]).fillna(0)
-
-
-def _log_axis(panel: Axes, ticks: list[int]) -> None:
-    panel.set_xscale("log")
-    shown = ticks[:: -(-len(ticks) // 10)]
-    panel.set_xticks(shown, map(str, shown), rotation=45 if len(shown) > 5 else 0)
-    panel.set_xticks([], minor=True)
 
 
 def _heat_map(panel: Axes, values: np.ndarray, columns: list, rows: list, number: str, **limits: Any) -> Any:

@@ -14,9 +14,11 @@ from mers_ray.results.manifest import Manifest, read_manifest, sweep_lock
 from mers_ray.results.rows import ALWAYS_SHOWN, METRICS, FlatSettings, arm_name, cell_value, varying_keys
 from mers_ray.results.summary import full_arm_name, table_name
 from mers_ray.store.folder import Store
+from mers_ray.store.records import SearchRecord
 from mers_ray.tracking.location import open_client, tracking_uri, without_credentials
 from mers_ray.tracking.mirror import CURVE_TAG, ID_TAG, MATRIX_TAG, Mirror, all_runs
 
+COLUMNS = ("run_id", "table", "arm", "is_bound", "status", "failure", "curve", "matrix")
 STATUS = {"FINISHED": "finished", "FAILED": "failed"}
 
 
@@ -33,6 +35,8 @@ class Results:
     runs: pd.DataFrame
     settings: dict[str, FlatSettings]  # by run id
     varying: list[str]
+    grid_keys: list[str]  # those that were not tuned
+    searches: list[SearchRecord]
 
     @property
     def finished(self) -> pd.DataFrame:
@@ -51,19 +55,20 @@ def load(folder: str | Path) -> Results:
     except Exception as error:
         problem = f"could not read MLflow at {tracking_uri(out)} ({one_line(error)[:400]})."
         raise InputError(without_credentials(problem)) from None
-    return assemble(manifest.name, folder, dict(manifest.runs), tracked)
+    return assemble(manifest, folder, tracked)
 
 
-def assemble(name: str, folder: Path, planned: dict[str, FlatSettings], tracked: dict[str, dict[str, Any]]) -> Results:
-    varying = varying_keys(list(planned.values()))
-    replaying = varying_keys([settings for settings in planned.values() if "selector" in settings])
+def assemble(manifest: Manifest, folder: Path, tracked: dict[str, dict[str, Any]]) -> Results:
+    planned: dict[str, FlatSettings] = dict(manifest.runs)
+    varying, grid_keys = manifest.varying, manifest.tuning.untuned(manifest.varying)
+    replaying = manifest.tuning.untuned(varying_keys([run for run in planned.values() if "selector" in run]))
     rows = []
     for run_id, settings in planned.items():
         is_bound = "selector" not in settings
         rows.append(
             {
                 "run_id": run_id,
-                "table": table_name(settings, varying if is_bound else replaying),
+                "table": table_name(settings, grid_keys if is_bound else replaying),
                 "arm": arm_name(settings) if is_bound else full_arm_name(settings, replaying),
                 "is_bound": is_bound,
                 **{key: settings.get(key, absent) for key, absent in ALWAYS_SHOWN.items()},
@@ -73,7 +78,10 @@ def assemble(name: str, folder: Path, planned: dict[str, FlatSettings], tracked:
                 **tracked.get(run_id, {}),
             }
         )
-    return Results(name, folder, pd.DataFrame(rows), planned, varying)
+    runs = pd.DataFrame(rows, columns=None if rows else [*COLUMNS, *ALWAYS_SHOWN, *METRICS]).astype({"is_bound": bool})
+    return Results(
+        manifest.name, folder, runs, planned, varying, grid_keys, manifest.searches(Store(folder.resolve().parent))
+    )
 
 
 def _catch_up(out: Path, manifest: Manifest, tracked: dict[str, dict[str, Any]]) -> bool:

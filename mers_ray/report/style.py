@@ -74,3 +74,11 @@ def add_legend(figure: Figure) -> None:
 def wrapped(arm: str) -> str:
     """For a narrow panel's title."""
     return arm.replace("(", "\n(").replace(" ", "\n")
+
+
+def log_axis(panel: Axes, ticks: list[float]) -> None:
+    """With plain numbers, since `RC` turns off the mathematics in matplotlib's own labels."""
+    panel.set_xscale("log")
+    shown = ticks[:: -(-len(ticks) // 10)]
+    panel.set_xticks(shown, [f"{tick:g}" for tick in shown], rotation=45 if len(shown) > 5 else 0)
+    panel.set_xticks([], minor=True)

@@ -17,6 +17,7 @@ from mers_ray.report.comparisons import comparison_sheets, gain_sheets
 from mers_ray.report.formats import Sheet, latex, latex_document, markdown
 from mers_ray.report.paper import paper_sheets
 from mers_ray.report.results import Results
+from mers_ray.report.searches import search_plots, winner_sheets
 from mers_ray.report.style import RC, Plot, arm_styles
 from mers_ray.report.tables import METRIC_NAMES, metric_sheets, unfinished_sheets
 from mers_ray.results.rows import write_csv
@@ -42,10 +43,14 @@ def write_report(results: Results, baseline: str | None = None) -> Path:
 
 
 def _sections(results: Results, baseline: str | None) -> Iterator[tuple[str, list[Any]]]:
+    if results.runs.empty:  # the search has no winners yet
+        yield "Search", [*winner_sheets(results), *search_plots(results)]
+        return
     comparisons = [sheet for metric in ("faa", "aaa") for sheet in comparison_sheets(results, metric, baseline)]
     yield "Tables", [sheet for metric in METRIC_NAMES for sheet in metric_sheets(results, metric)]
     yield "Comparisons", comparisons + gain_sheets(results, "faa")
     yield "Against the paper", paper_sheets(results)
+    yield "Search", [*winner_sheets(results), *search_plots(results)]
     styles = arm_styles(results.runs.arm[~results.runs.is_bound])
     views = [figures.View(results, table, styles) for table in _tables(results)[:MOST_TABLES_DRAWN]]
     for title, drawings in {
@@ -65,6 +70,8 @@ def _tables(results: Results) -> list[str]:
 def _summary(results: Results) -> list[str]:
     """The first line describes, and the others warn."""
     runs, settings = results.runs, list(results.settings.values())
+    if runs.empty:
+        return ["The search has not finished, so there are no runs on the test set yet."]
     data = ", ".join(sorted({run["data"] for run in settings}))
     lines = [
         f"{len(results.finished):,} of {len(runs):,} runs have finished. Data: {data}. Seeds: {runs.seed.nunique()}."

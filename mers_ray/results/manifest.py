@@ -1,5 +1,6 @@
 """`runs/NAME/plan.json`: the runs that a sweep is made of, so that a report knows which are missing."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,32 @@ from mers_ray.common.errors import InputError, suggest
 from mers_ray.results.rows import varying_keys
 from mers_ray.store.files import digest, read_json, write_json
 from mers_ray.store.folder import Store
+from mers_ray.store.records import SearchRecord
 
 FILE = "plan.json"
+
+
+class Tuning(BaseModel):
+    keys: list[str] = []  # that were searched
+    searches: list[str] = []  # their keys in the store
+
+    def untuned(self, keys: Iterable[str]) -> list[str]:
+        """A tuned setting differs from cell to cell, but must not put the cells in different tables."""
+        return [
+            key
+            for key in keys
+            if not any(f"{key}.".startswith(f"{tuned}.") or tuned.startswith(f"{key}.") for tuned in self.keys)
+        ]
 
 
 class Manifest(BaseModel):
     name: str  # of the MLflow experiment
     runs: dict[str, dict[str, Any]]  # each run's settings, by its id in the store
     shared: list[str] = []  # the keys of the shared pieces that they need
+    tuning: Tuning = Tuning()
+
+    def searches(self, store: Store) -> list[SearchRecord]:
+        return [record for key in self.tuning.searches if (record := store.search(key))]
 
     @cached_property
     def varying(self) -> list[str]:

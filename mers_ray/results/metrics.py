@@ -31,3 +31,9 @@ def final_metrics(record: RunRecord) -> dict[str, float]:
         "select_seconds": round(sum(episode.select_seconds for episode in episodes), 3),
         "flops": sum(episode.train_flops + episode.ssl_flops + episode.select_flops for episode in episodes),
     }
+
+
+def search_scores(matrix: Matrix, metric: str) -> list[float]:
+    """After each episode, what `faa` or `aaa` would be if the run ended there."""
+    averages = average_accuracies(matrix)
+    return averages if metric == "faa" else [fmean(averages[: t + 1]) for t in range(len(averages))]

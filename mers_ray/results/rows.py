@@ -52,8 +52,12 @@ def cell_value(settings: FlatSettings, key: str) -> Any:
 
 
 def run_name(settings: FlatSettings, varying: Iterable[str] = ()) -> str:
-    words = [settings["method"], arm_name(settings), f"buffer={settings['buffer_size']}", *described(settings, varying)]
-    return " ".join([*words, f"seed={settings['seed']}"])
+    return f"{cell_name(settings, varying)} seed={settings['seed']}"
+
+
+def cell_name(settings: FlatSettings, varying: Iterable[str]) -> str:
+    words = [settings["method"], arm_name(settings), f"buffer={settings['buffer_size']}"]
+    return " ".join(words + described(settings, varying))
 
 
 def described(settings: FlatSettings, keys: Iterable[str]) -> list[str]:

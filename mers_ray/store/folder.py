@@ -11,7 +11,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 from mers_ray.common.errors import InputError
 from mers_ray.store.files import atomic_write, read_json, read_tensors, write_json, write_tensors
 from mers_ray.store.pictures import exemplar_sheet, projection
-from mers_ray.store.records import RunRecord
+from mers_ray.store.records import RunRecord, SearchRecord
 from mers_ray.store.stage import Stage
 
 
@@ -88,6 +88,13 @@ class Store:
 
     def adopt(self, run_id: str, earlier_id: str) -> None:
         write_json(self._file(run_id, "adopted.json"), {"run_id": earlier_id})
+
+    def search(self, key: str) -> SearchRecord | None:
+        content = read_json(self.root / "searches" / f"{key}.json")
+        return SearchRecord(**content) if content else None
+
+    def save_search(self, record: SearchRecord) -> None:
+        write_json(self.root / "searches" / f"{record.key}.json", record.model_dump(mode="json"))
 
     def stage(self, run_id: str, key: str) -> Stage:
         return Stage(key, self._snapshot(key), self._file(run_id, "progress.json"))

@@ -1,6 +1,6 @@
-"""What the store keeps of a run. docs/store.md describes the files."""
+"""What the store keeps of a run and of a search. docs/store.md describes the files."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -33,3 +33,36 @@ class RunRecord(BaseModel):
     @property
     def finished(self) -> bool:
         return len(self.episodes) == self.settings["data.episodes"]
+
+
+class TrialRecord(BaseModel):
+    run_id: str
+    values: dict[str, Any]  # of the searched keys
+    settings: dict[str, Any]
+    state: Literal["running", "finished", "stopped", "diverged", "failed"] = "running"
+    scores: list[float] = []  # on validation data, after each episode
+
+
+class SearchRecord(BaseModel):
+    key: str
+    metric: str
+    space: dict[str, tuple[str, list[Any]]]  # each key's kind of range, and its ends or choices
+    episodes: int  # of a whole trial
+    name: str = ""
+    samples: int = 0
+    trials: list[TrialRecord] = []
+    is_used_up: bool = False  # every point of the space has been tried
+
+    @property
+    def counted(self) -> list[TrialRecord]:
+        """If `samples` has been lowered, the later trials stay stored but play no part."""
+        return self.trials[: self.samples]
+
+    @property
+    def winner(self) -> TrialRecord | None:
+        finished = [trial for trial in self.counted if trial.state == "finished"]
+        return max(finished, key=lambda trial: trial.scores[-1], default=None)
+
+    @property
+    def episodes_spent(self) -> int:
+        return sum(len(trial.scores) for trial in self.counted)

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 from mers_ray.results.manifest import Manifest
 from mers_ray.results.metrics import average_accuracies, final_metrics
-from mers_ray.results.rows import ALWAYS_SHOWN, FlatSettings, arm_name, cell_value, run_name, write_csv
+from mers_ray.results.rows import ALWAYS_SHOWN, FlatSettings, arm_name, cell_value, described, run_name, write_csv
 from mers_ray.store.folder import Store
-from mers_ray.store.records import RunRecord
+from mers_ray.store.records import RunRecord, SearchRecord
 from mers_ray.tracking.location import artifact_location, is_server, open_client, tracking_uri
 
 if TYPE_CHECKING:
@@ -27,6 +27,13 @@ STATE_TAG = "mers_ray.logged"
 CURRENT_TAG = "current"  # false once the sweep's file or code no longer gives this run
 # The report reads these in one search. A metric's history would take a request for each run.
 CURVE_TAG, MATRIX_TAG = "mers_ray.aa", "mers_ray.matrix"
+TRIAL_STATUS = {
+    "running": "RUNNING",
+    "finished": "FINISHED",
+    "stopped": "KILLED",
+    "diverged": "FAILED",
+    "failed": "FAILED",
+}
 LONGEST_TAG = 8000
 MOST_METRICS, MOST_PARAMS = 800, 100  # in one request
 
@@ -38,6 +45,7 @@ class RunView:
     name: str
     status: str  # RUNNING, FINISHED, FAILED or KILLED
     failure: str | None
+    tags: dict[str, str]
 
     @property
     def state(self) -> str:
@@ -55,22 +63,58 @@ class Mirror:
             for run in all_runs(self.client, self.experiment_id)
             if ID_TAG in run.data.tags
         }
+        trials = [trial.run_id for search in manifest.searches(self._store) for trial in search.counted]
+        current = {*manifest.runs, *manifest.tuning.searches, *trials}
         for run_id, (mlflow_id, tags) in self._runs.items():
-            if tags.get(CURRENT_TAG) != (wanted := str(run_id in manifest.runs).lower()):
+            if tags.get(CURRENT_TAG) != (wanted := str(run_id.rpartition("/")[2] in current).lower()):
                 self.client.set_tag(mlflow_id, CURRENT_TAG, wanted)
 
     def update(self, run_id: str, is_running: bool = False) -> None:
-        if record := self._store.record(run_id):
+        if run_id in self._manifest.runs and (record := self._store.record(run_id)):  # not a search's trial
             settings = self._manifest.runs[run_id]
             failure = None if record.finished or is_running else self._store.failure(run_id)
             status = "FINISHED" if record.finished else "RUNNING" if is_running else "FAILED" if failure else "KILLED"
-            self._send(RunView(record, settings, run_name(settings, self._manifest.varying), status, failure))
+            name, tags = run_name(settings, self._manifest.varying), {ID_TAG: run_id, "role": "run"}
+            self._send(RunView(record, settings, name, status, failure, tags))
+
+    def update_searches(self) -> None:
+        """Each is a run with its trials nested under it. A trial that was stopped has no final metrics."""
+        for search in self._manifest.searches(self._store):
+            parent = self._update_search(search)
+            for number, trial in enumerate(search.counted, start=1):
+                key = f"{search.key}/{trial.run_id}"  # two searches may try the same run
+                is_sent = key in self._runs and self._runs[key][1].get("trial") == trial.state != "running"
+                if not is_sent and (record := self._store.record(trial.run_id)):
+                    if trial.state != "running":
+                        record.episodes = record.episodes[: len(trial.scores)]
+                    name = " ".join([f"trial {number}", *described(trial.values, trial.values)])
+                    name += " (stopped)" if trial.state == "stopped" else ""
+                    tags = {ID_TAG: key, "role": "trial", "trial": trial.state, "mlflow.parentRunId": parent}
+                    status = TRIAL_STATUS[trial.state]
+                    failure = self._store.failure(trial.run_id) if status == "FAILED" else None
+                    self._send(RunView(record, trial.settings, name, status, failure, tags))
+
+    def _update_search(self, search: SearchRecord) -> str:
+        if search.key not in self._runs:
+            tags = {ID_TAG: search.key, CURRENT_TAG: "true", "role": "search"}
+            run = self.client.create_run(self.experiment_id, tags=tags, run_name=f"search: {search.name}")
+            self._runs[search.key] = run.info.run_id, tags
+        mlflow_id, tags = self._runs[search.key]
+        winner = " ".join(described(search.winner.values, search.winner.values)) if search.winner else ""
+        is_open = any(trial.state == "running" for trial in search.counted)
+        status = "RUNNING" if is_open or (len(search.trials) < search.samples and not search.is_used_up) else "FINISHED"
+        if tags.get(STATE_TAG) != (state := f"{status} {winner}"):
+            self.client.set_tag(mlflow_id, "winner", winner)
+            self.client.update_run(mlflow_id, status)
+            self.client.set_tag(mlflow_id, STATE_TAG, state)
+            tags[STATE_TAG] = state
+        return mlflow_id
 
     def _send(self, view: RunView) -> None:
         from mlflow.entities import Metric, Param, RunTag
 
         record = view.record
-        mlflow_id, tags = self._runs.get(record.run_id) or self._create(view)
+        mlflow_id, tags = self._runs.get(view.tags[ID_TAG]) or self._create(view)
         if tags.get(STATE_TAG) == view.state:
             return
         logged = int(tags[STATE_TAG].split()[1]) if STATE_TAG in tags else 0
@@ -89,10 +133,10 @@ class Mirror:
         if record.finished and (logged < len(record.episodes) or CURVE_TAG not in tags):
             self._log_artifacts(mlflow_id, view)
         # Before the status, so that a report never finds a finished run without them.
-        described = {"mlflow.runName": view.name, **(_accuracy_tags(record) if record.finished else {})}
+        wanted = {"mlflow.runName": view.name, **view.tags, **(_accuracy_tags(record) if record.finished else {})}
         if view.failure or tags.get("failure"):
-            described["failure"] = (view.failure or "")[:2000]
-        if changed := {key: value for key, value in described.items() if tags.get(key) != value}:
+            wanted["failure"] = (view.failure or "")[:2000]
+        if changed := {key: value for key, value in wanted.items() if tags.get(key) != value}:
             self.client.log_batch(mlflow_id, tags=[RunTag(*item) for item in changed.items()])
         if view.status != "RUNNING":
             ended = int(record.episodes[-1].finished_at * 1000) if record.finished else None
@@ -115,12 +159,12 @@ class Mirror:
 
     def _create(self, view: RunView) -> tuple[str, dict[str, str]]:
         record = view.record
-        tags = {"mlflow.runName": view.name, ID_TAG: record.run_id, CURRENT_TAG: "true", "data": record.data}
+        tags = {"mlflow.runName": view.name, **view.tags, CURRENT_TAG: "true", "data": record.data}
         tags |= {f"code.{_key(part)}": code for part, code in record.code.items()}
         tags |= {f"environment.{key}": value for key, value in record.environment.items()}
         run = self.client.create_run(self.experiment_id, int(record.started_at * 1000), tags, view.name)
-        self._runs[record.run_id] = run.info.run_id, tags
-        return self._runs[record.run_id]
+        self._runs[tags[ID_TAG]] = run.info.run_id, tags
+        return self._runs[tags[ID_TAG]]
 
     def _experiment(self, out: Path, name: str) -> str:
         experiment = self.client.get_experiment_by_name(name)

@@ -60,6 +60,7 @@ class Tracker:
                 self.experiment_id = self._mirror.experiment_id
             for run_id in dict.fromkeys(due):
                 self._mirror.update(run_id, run_id in self._active())
+            self._mirror.update_searches()
             self.problem = None
         except Exception as error:
             # What MLflow holds is unknown now, so the next try reads it again and checks every run.

@@ -13,7 +13,8 @@ from tests.support import TINY_SSL, finish, jobs_of, write_sweep
 
 def test_time_left_by_hand():
     ssl = Piece("ssl", 0, "simclr", "fast", 1000, shared=True)
-    estimate = Estimate([ssl, ssl, *(Piece(key, 0, "training", "slow", 100, shared=False) for key in "abc")])
+    estimate = Estimate()
+    estimate.add([ssl, ssl, *(Piece(key, 0, "training", "slow", 100, shared=False) for key in "abc")])
     assert estimate.seconds_left(now=0) is None
     estimate.advance("a", 0.1, seconds=10)
     estimate.advance("ssl", 0.1, seconds=10)

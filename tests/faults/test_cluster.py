@@ -15,7 +15,9 @@ def cluster():
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     os.environ.update(LOOPBACK_ONLY)
     command = [sys.executable, "-m", "tests.faults.two_nodes"]
-    with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1) as nodes:
+    with subprocess.Popen(
+        command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1
+    ) as nodes:
         yield nodes.stdout.readline().strip(), nodes
 
 

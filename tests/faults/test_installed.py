@@ -18,7 +18,8 @@ ip link set near up && ip route add default dev near &&
 exec strace -f --seccomp-bpf -qq -e trace=connect,bind,sendto,sendmsg,sendmmsg -e signal=none -o "$0" sh -ec "$1"
 """
 SESSION = """
-"$PYTHON" -m mers_ray.sweep quickstart --set seed=0 --set train.epochs=1 --set ssl.epochs=1 --set data.train_per_class=16
+"$PYTHON" -m mers_ray.sweep quickstart --set seed=0 --set train.epochs=1 --set ssl.epochs=1 \\
+    --set data.train_per_class=16
 "$PYTHON" -m mers_ray.report runs/quickstart
 "$PYTHON" -m mers_ray.ui > link & ui=$!
 until grep -q http link; do kill -0 $ui; sleep 0.2; done

@@ -1,5 +1,6 @@
 import os
 import signal
+from functools import partial
 
 import psutil
 import pytest
@@ -21,6 +22,7 @@ def test_a_trial_the_actor_and_the_holder_of_a_lock_are_killed(sweep):
 
 
 def test_the_driver_is_stopped_in_each_way_and_carries_on(sweep, capfd):
+    orphans = []
     for how, trap, code in [
         (lambda pid: os.kill(pid, signal.SIGKILL), "stall-shared-work", -signal.SIGKILL),
         (lambda pid: os.kill(pid, signal.SIGTERM), "stall-actor", 130),
@@ -30,12 +32,18 @@ def test_the_driver_is_stopped_in_each_way_and_carries_on(sweep, capfd):
         with sweep.started() as driver:
             sweep.wait_for_stall(driver)
             if trap == "stall-last-episode":  # MLflow fills while the sweep runs
-                wait_until(lambda: any("accuracy.episode_2" in run.data.metrics for run in tracked(sweep.out)[1].values()))
+                wait_until(
+                    lambda: any("accuracy.episode_2" in run.data.metrics for run in tracked(sweep.out)[1].values())
+                )
             family = psutil.Process(driver.pid).children(recursive=True)
             how(driver.pid)
             assert driver.wait(timeout=60) == code
-            wait_until(lambda family=family: all_gone(family), seconds=90)
-            assert "Traceback" not in driver.stdout.read()
+            if code == 130:
+                wait_until(partial(all_gone, family), seconds=20)
+                assert "Traceback" not in driver.stdout.read()
+            else:  # the trials go at once, and Ray's own helpers within a minute
+                wait_until(partial(all_gone, [child for child in family if child.pid in sweep.stalled()]), seconds=20)
+                orphans = family
         sweep.release()
 
     assert status.main([str(sweep.out)]) == 0
@@ -45,6 +53,7 @@ def test_the_driver_is_stopped_in_each_way_and_carries_on(sweep, capfd):
     assert run_sweep(sweep.path, sweep.out) == 0
     sweep.assert_undisturbed()
     assert all(store.record(run_id).episodes[: len(done)] == done for run_id, done in before.items())
+    wait_until(partial(all_gone, orphans))
 
 
 def test_three_sweeps_at_once_on_one_folder(sweep):

@@ -104,7 +104,9 @@ def test_a_folder_of_format_1_opens_whole(format_1, capsys):
     assert capsys.readouterr().out.startswith("old: 3 finished, 1 interrupted.")
     assert report.main([str(format_1 / "old")]) == 0
     finished = load(format_1 / "old").finished.set_index("run_id")
-    assert finished.faa.to_dict() == {row["run_id"]: float(row["faa"]) for row in read_rows(format_1 / "old/results.csv")}
+    assert finished.faa.to_dict() == {
+        row["run_id"]: float(row["faa"]) for row in read_rows(format_1 / "old/results.csv")
+    }
     assert (format_1 / "old/report/figures/places_simclr_er_ace.png").exists()
     (interrupted,) = set(Store(format_1).run_ids()) - set(finished.index)
     assert len(Store(format_1).checkpoint(interrupted)[0].episodes) == 1

@@ -1,8 +1,9 @@
+import json
+
 import pytest
 
-from mers_ray import InputError
+from mers_ray import InputError, sweep
 from mers_ray.common.hardware import Hardware
-from mers_ray.plan.jobs import check
 from mers_ray.plan.resources import ResourceSettings, fit_resources
 from mers_ray.plan.workload import count_sharing, in_running_order, pieces
 from tests.support import ROOT, TINY_SSL, jobs_of, plan_of
@@ -90,7 +91,8 @@ def test_include_extends_what_matches_and_adds_the_rest(runs):
         ("derpp", 0, 7, 100, "episode"),
         ("er", 1, 7, 100, 2),
     ]
-    assert runs("include: [{method: er}, {method: mir}]", show="method") == [("er",), ("mir",)]
+    text = "include: [{method: er}, {method: mir, seed: [1, 2]}]"
+    assert runs(text, show="method seed") == [("er", 0), ("mir", 1), ("mir", 2)]
 
 
 def test_set_pins_an_axis_and_wins_over_the_file(runs):
@@ -161,12 +163,13 @@ def test_files_as_people_type_them(typed, runs):
         ("ablation_delta", (1 + 7 * 3) * 35, 45),
         ("ablation_sigma", 5 * 35, 45),
         ("ablation_alpha", 11 * 35, 45),
+        ("tune_quickstart", 6, 0),
+        ("tune_cifar100", 60, 45),
     ],
 )
-def test_shipped_sweeps(name, count, trainings):
-    plan = plan_of(ROOT / "sweeps" / f"{name}.yaml")
-    check(plan, plan.runs)
-    assert (len(plan.runs), count_sharing(run.config for run in plan.runs).ssl_trainings) == (count, trainings)
+def test_shipped_sweeps(name, count, trainings, tmp_path, capsys):
+    assert sweep.main([name, "--dry-run", "--json", "--out", str(tmp_path)]) == 0
+    assert json.loads(capsys.readouterr().out) == {"runs": count, "finished": 0, "ssl_trainings": trainings}
 
 
 def test_the_count_of_ssl_trainings_is_that_of_the_stored_pieces(tmp_path):

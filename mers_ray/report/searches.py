@@ -1,0 +1,91 @@
+"""The searches behind a tuned sweep: their progress, each setting's effect, and the winners."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from mers_ray.report.formats import Entry, Sheet
+from mers_ray.report.results import Results
+from mers_ray.report.style import Plot, add_legend, log_axis, panels
+from mers_ray.results.rows import described
+from mers_ray.store.records import SearchRecord
+
+MOST_SEARCHES_DRAWN = 12
+FINISHED: dict[str, Any] = {"color": "#0072B2", "marker": "o", "linestyle": "", "label": "finished"}
+ENDED_EARLY: dict[str, Any] = {
+    "color": "0.45",
+    "marker": "|",
+    "markersize": 9,
+    "linestyle": "",
+    "label": "ended early, so without a score",
+}
+
+
+def trials(results: Results) -> pd.DataFrame:
+    """A row for each trial. Only a finished one has a `score`, which is on validation data."""
+    return pd.DataFrame(
+        {"search": search.name, "trial": number, "run_id": trial.run_id, "state": trial.state}
+        | {"episodes": len(trial.scores), "score": trial.scores[-1] if trial.state == "finished" else np.nan}
+        | {"is_winner": trial is search.winner, **trial.values}
+        for search in results.searches
+        for number, trial in enumerate(search.counted, start=1)
+    )
+
+
+def winner_sheets(results: Results) -> list[Sheet]:
+    rows, data = [], []
+    for search in results.searches:
+        winner, whole = search.winner, len(search.counted) * search.episodes
+        values = ", ".join(described(winner.values, winner.values)) if winner else "none yet"
+        stopped = sum(trial.state == "stopped" for trial in search.counted)
+        score = winner.scores[-1] if winner else np.nan
+        texts = search.name, values, f"{score:.2f}" if winner else "", len(search.counted), stopped
+        rows.append([Entry(str(text)) for text in (*texts, f"{search.episodes_spent} of {whole}")])
+        counts = {"trials": len(search.counted), "stopped": stopped, "episodes_spent": search.episodes_spent}
+        data.append({"search": search.name, "score": score, **counts, **(winner.values if winner else {})})
+    if not rows:
+        return []
+    columns = ["Cell", "Winner", f"Validation {results.searches[0].metric.upper()}", "Trials", "Stopped", "Episodes"]
+    notes = ["The best of many scores at one seed is optimistic. The other tables have fresh seeds and the test set."]
+    return [Sheet("winners", "The winner of each search", columns, rows, notes, pd.DataFrame(data), 2)]
+
+
+def search_plots(results: Results) -> Iterator[Plot]:
+    for search in [search for search in results.searches if search.counted][:MOST_SEARCHES_DRAWN]:
+        caption = "The search's progress, and each setting against the score, while the others vary too."
+        yield Plot(f"search {search.name}", caption, _draw(search))
+
+
+def _draw(search: SearchRecord) -> Figure:
+    figure, axes = panels(search.name, 1 + len(search.space), (2.9, 2.6), sharey=True)
+    scores = np.array([trial.scores[-1] if trial.state == "finished" else np.nan for trial in search.counted])
+    ended_early = np.array([trial.state in ("stopped", "diverged") for trial in search.counted])
+    places = {"Trial": np.arange(len(scores)) + 1.0}
+    for key, (kind, values) in search.space.items():
+        drawn = [trial.values[key] for trial in search.counted]
+        places[key] = np.array([values.index(value) for value in drawn] if kind == "choice" else drawn)
+    for panel, (label, x) in zip(axes, places.items(), strict=True):
+        panel.plot(x, scores, **FINISHED)
+        if ended_early.any():
+            panel.plot(x[ended_early], [0.03] * ended_early.sum(), transform=panel.get_xaxis_transform(), **ENDED_EARLY)
+        if search.winner:
+            best = search.counted.index(search.winner)
+            panel.plot(x[best], scores[best], "*", color="#D55E00", markersize=13, label="winner")
+        kind, values = search.space.get(label, ("randint", []))
+        if kind == "choice":
+            panel.set_xticks(range(len(values)), map(str, values))
+        elif kind == "randint":
+            panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+        elif kind == "loguniform":
+            log_axis(panel, [float(f"{tick:.2g}") for tick in np.geomspace(values[0], values[1], 4)])
+        panel.set_xlabel(label)
+        panel.margins(x=0.08, y=0.15)
+        panel.grid(alpha=0.25)
+    axes[0].step(places["Trial"], np.fmax.accumulate(scores), "black", where="post", linewidth=1, label="best so far")
+    figure.supylabel(f"Validation {search.metric.upper()} (%)", fontsize="medium")
+    add_legend(figure)
+    return figure
