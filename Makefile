@@ -7,7 +7,7 @@ demo: install
 	$(BIN)/python -m mers_ray.sweep sweeps/quickstart.yaml
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
@@ -17,6 +17,7 @@ lint: install
 install: .venv/installed
 
 .venv/installed: pyproject.toml
+	@echo "Installing into .venv. This takes a few minutes, once."
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@

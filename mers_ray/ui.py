@@ -43,6 +43,7 @@ def _serve(out: Path, wanted_port: int | None) -> int:
         return _serve(out.resolve().parent, wanted_port)  # it was given `runs/NAME`
     if not (out if os.environ.get("MLFLOW_TRACKING_URI") else out / "mlflow.db").exists():
         raise InputError(f"there is no {out / 'mlflow.db'}. Run a sweep first, or name its --out folder.")
+    signal.signal(signal.SIGHUP, signal.default_int_handler)  # or the server would outlive its terminal
     port, log = _free_port(wanted_port), out / "ui.log"
     command = [
         sys.executable,

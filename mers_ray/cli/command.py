@@ -41,7 +41,7 @@ def make_folder(folder: Path) -> None:
 
 
 def exit_code(command: Callable[[], int]) -> int:
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    previous = {number: signal.signal(number, signal.default_int_handler) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         return command()
     except InputError as error:
@@ -56,4 +56,5 @@ def exit_code(command: Callable[[], int]) -> int:
         print("Interrupted. The same command carries on from here.", file=sys.stderr)
         return INTERRUPTED
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)

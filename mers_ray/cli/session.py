@@ -18,7 +18,7 @@ from mers_ray.common.hardware import Hardware
 from mers_ray.learner.job import Job
 from mers_ray.plan.jobs import make_jobs, prepare
 from mers_ray.plan.planner import Plan, make_plan
-from mers_ray.plan.status import adopt, read_status, with_finished_siblings
+from mers_ray.plan.status import adopt, read_status, with_begun_siblings
 from mers_ray.plan.sweep_file import read_sweep
 from mers_ray.results import manifest
 from mers_ray.results.manifest import Tuning, read_manifest, sweep_lock
@@ -67,7 +67,7 @@ class _Session:
         print_plan(console, plan, self.machines, len(jobs), status)
         # The same run would diverge again.
         to_do = [job for job in status.unfinished if options.retry_diverged or not store.has_diverged(job.run_id)]
-        listed = with_finished_siblings(plan, self.machines, jobs, store)
+        listed = with_begun_siblings(plan, self.machines, jobs, store)
         outputs = Outputs(options.out, plan.sweep.name, listed, tuning, examples)
         tracker = self.executor.run_jobs(plan, outputs, to_do)
         status = read_status(store, jobs)

@@ -22,6 +22,7 @@ QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",  # so a relative path means in a trial what it means in `mers_ray.run`
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # the store and MLflow are the record
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune would return as if it had finished
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # a failed run has no score

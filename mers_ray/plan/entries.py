@@ -29,6 +29,7 @@ class Origin:
     place: str  # the dotted place within it
     folder: Path  # that its paths are relative to
     inherited: bool = False
+    beside_name: bool = False  # as in `{name: maxherding, sigma: 1}`, and so meant for that very component
 
     def at(self, key: object) -> "Origin":
         separator = "." if self.place and not str(key).startswith("[") else ""
@@ -68,7 +69,8 @@ def flatten(key: str, value: Any, origin: Origin) -> Entries:
             return {key: Entry(value, origin)}
         if isinstance(value, dict) or (key in SECTIONS and value is None) or key in ("train", "ssl"):
             _check_head(key)
-            return flatten_all(value, origin, f"{key}.")
+            is_named = isinstance(value, dict) and "name" in value
+            return flatten_all(value, replace(origin, beside_name=origin.beside_name or is_named), f"{key}.")
         key = checked_key(key)
         if key in NAMED:
             value = look_up(COMPONENTS[key], value)[0] if key in COMPONENTS else _model_name(value)

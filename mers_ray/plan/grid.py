@@ -68,17 +68,11 @@ def _agrees(rule: Entries, values: Entries, axes: Axes) -> bool:
     for key, entry in rule.items():
         # `{name: maxherding, sigma: 1}` is another value of the selector axis than `maxherding`.
         parts = key.split(".")
-        whole = parts[0] in axes and parts[0] in rule and entry.origin.place.startswith(_place(rule, parts[0]))
+        whole = parts[0] in axes and entry.origin.beside_name
         per_embedding = ".".join(parts[:2]) in axes and len(parts) > 2
         if (key in values or whole or per_embedding) and values.get(key) != entry:
             return False
     return True
-
-
-def _place(rule: Entries, key: str) -> str:
-    """The prefix of the places of the settings that were written inside `key`'s own mapping."""
-    place = rule[key].origin.place
-    return place.removesuffix("name") if place.endswith(".name") else "\0"
 
 
 def _pins(override: Entries, pinned: Axes) -> Entries:

@@ -81,9 +81,12 @@ def _check_all_used(sweep: SweepFile, used: set[tuple[str, Origin]]) -> None:
         if (key, entry.origin) not in used and not entry.origin.inherited
     ]
     # A value that another replaces, or that `exclude` removes, is no slip as long as its key has a use.
-    # But a setting inside `{name: …}` is meant for that very component.
     keys = {key for key, _ in used}
-    unused = [(key, origin) for key, origin in unused if key not in keys or _is_inline(key, origin, used)]
+    unused = [
+        (key, origin)
+        for key, origin in unused
+        if key not in keys or (origin.beside_name and "." in key and not origin.place.startswith("base"))
+    ]
     if unused and sweep.overrides:
         # Nor is it a slip if only `--set` has taken its use away.
         for wider in replace(sweep, overrides={}), replace(sweep, overrides=unpinned):
@@ -91,12 +94,6 @@ def _check_all_used(sweep: SweepFile, used: set[tuple[str, Origin]]) -> None:
             unused = [item for item in unused if item not in usable]
     for key, origin in unused:
         raise origin.error(f"no run of this sweep uses {key}. Remove it, or add {_user_of(key)}.")
-
-
-def _is_inline(key: str, origin: Origin, used: set[tuple[str, Origin]]) -> bool:
-    section, dot, field = key.partition(".")
-    beside = replace(origin, place=origin.place.removesuffix(field) + "name")
-    return bool(dot) and not origin.place.startswith("base") and (section, beside) in used
 
 
 def _used_in(sweep: SweepFile) -> set[tuple[str, Origin]]:

@@ -15,7 +15,7 @@ from mers_ray.data.scenario import count_classes
 from mers_ray.embeddings.base import Embedding, SslSettings
 from mers_ray.learner.config import REPLAY_SETTINGS, RunConfig, TrainSettings
 from mers_ray.plan.entries import COMPONENTS, SCALARS, Entries
-from mers_ray.selectors.coverage import OTHERS
+from mers_ray.selectors.coverage import OTHERS, ByEmbedding
 from mers_ray.training.networks import ModelSettings
 
 DEFAULTS = {"data": "digits", "method": "er_ace", "selector": "maxherding", "embeddings": ("model",)}
@@ -52,16 +52,14 @@ def resolve(entries: Entries, bf16: bool) -> tuple[RunConfig, set[str]]:
     ssl = [_part(SslSettings, "ssl", entries, usage)] if trains_ssl else []
     typed_train = _part(TrainSettings, "train", entries, usage)
     parts: list[_Part[Any]] = [data, method, model, selector, typed_train, *embeddings, *ssl]
-    accepted = {
-        *SCALARS,
-        *(["embeddings"] if names else []),
-        *(key for part in parts for key in part.accepted),
-    }
+    accepted = {*SCALARS, *(["embeddings"] if names else []), *(key for part in parts for key in part.accepted)}
 
     # The two bounds never replay. Their file may still say how the other runs do.
     replays = scalars.buffer_size > 0 and data.value.episodes > 1
     if not replays:
-        method = _part(type(method.value), "method", {}, usage, method.value.name, only_name=True)
+        required = [f"method.{name}" for name, field in type(method.value).model_fields.items() if field.is_required()]
+        kept = {key: entry for key, entry in entries.items() if key in required}
+        method = _part(type(method.value), "method", kept, usage, method.value.name)
         embeddings, ssl = [], []
     train = _resolved_train(typed_train.value, method.value.default_lr, bf16, replays)
     buffer_size = scalars.buffer_size if replays else 0
@@ -70,8 +68,7 @@ def resolve(entries: Entries, bf16: bool) -> tuple[RunConfig, set[str]]:
     if replays:
         settings |= selector.settings | ({"embeddings": "+".join(names)} if names else {})
     optional: list[_Part[Any]] = [*embeddings, *ssl]
-    for part in optional:
-        settings |= {key: value for key, value in part.settings.items() if key not in map("embeddings.".__add__, names)}
+    settings |= {key: value for part in optional for key, value in part.settings.items()}
     config = RunConfig(
         data.value,
         model.value,
@@ -109,9 +106,7 @@ def _component(section: str, entries: Entries, usage: Usage) -> _Part[Any]:
     return _part(cls, section, entries, usage, name)
 
 
-def _part(
-    cls: type[S], section: str, entries: Entries, usage: Usage, name: Any = None, only_name: bool = False
-) -> _Part[S]:
+def _part(cls: type[S], section: str, entries: Entries, usage: Usage, name: Any = None) -> _Part[S]:
     values: dict[str, Any] = {} if name is None else {"name": name}
     prefix = f"{section}."
     # Sorted, so that a value for all embeddings comes before the values for each.
@@ -126,8 +121,6 @@ def _part(
             earlier = values.get(field, {})
             value = {**(earlier if isinstance(earlier, dict) else {OTHERS: earlier}), inner: value}
         values[field] = value
-    if only_name:  # its settings, required ones too, play no part
-        return _Part(cls.model_construct(**values), {section: name}, frozenset())
     return _parse(cls, section, _Keyed(values), usage)
 
 
@@ -158,8 +151,9 @@ def _parse(cls: type[S], section: str, typed: _Keyed, usage: Usage) -> _Part[S]:
     settings: dict[str, Any] = {}
     for field, value in used.items():
         key = section if field == "name" else f"{section}.{field}"
-        settings |= dict(_dotted(key, dumped[field]))
-        if isinstance(value, dict) and not isinstance(dumped[field], dict):
+        if field != "name" or "." not in section:  # an embedding's name is in its key
+            settings |= dict(_dotted(key, dumped[field]))
+        if isinstance(value, ByEmbedding):
             settings |= dict(_dotted(key, value))  # so that a column for one embedding has no holes
         accepted |= {key, f"{key}.{OTHERS}"}
     return _Part(canonical, settings, frozenset(accepted | settings.keys()))
@@ -167,7 +161,7 @@ def _parse(cls: type[S], section: str, typed: _Keyed, usage: Usage) -> _Part[S]:
 
 def _collapsed(value: Any, usage: Usage) -> Any:
     """The same value for each embedding is one value for all."""
-    if isinstance(value, dict) and tuple(value) == usage.embeddings and len(set(map(repr, value.values()))) == 1:
+    if isinstance(value, ByEmbedding) and tuple(value) == usage.embeddings and len(set(map(repr, value.values()))) == 1:
         return value[usage.embeddings[0]]
     return value
 

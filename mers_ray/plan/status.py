@@ -45,8 +45,8 @@ def read_status(store: Store, jobs: Iterable[Job]) -> Status:
     return status
 
 
-def with_finished_siblings(plan: Plan, machines: Sequence[Hardware], jobs: list[Job], store: Store) -> list[Job]:
-    """Pinning an axis narrows what runs, but takes none of the file's finished runs out of its results."""
+def with_begun_siblings(plan: Plan, machines: Sequence[Hardware], jobs: list[Job], store: Store) -> list[Job]:
+    """Pinning an axis narrows what runs, but takes none of the file's other runs that have begun out of the sweep."""
     sweep = plan.sweep
     unpinned = {key: values for key, values in sweep.overrides.items() if key not in sweep.grid}
     if len(unpinned) == len(sweep.overrides) or not store.run_ids():
@@ -57,7 +57,11 @@ def with_finished_siblings(plan: Plan, machines: Sequence[Hardware], jobs: list[
     except InputError:  # the file may not work without its pins
         return jobs
     own = {job.run_id: job for job in jobs}
-    kept = {job.run_id: job for job in siblings if job.run_id in own or finished_record(store, job)}
+    kept = {
+        job.run_id: job
+        for job in siblings
+        if job.run_id in own or store.record(store.adopted(job.run_id) or job.run_id)
+    }
     return list((kept | own).values())
 
 

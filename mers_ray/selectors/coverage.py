@@ -20,6 +20,10 @@ Alpha = Literal["density", "knn_density", "density_mean", "uniform", "balanced"]
 Similarity = Callable[[Tensor], Tensor]  # from some rows to all points: a ball or a kernel
 
 
+class ByEmbedding(dict[str, Any]):
+    """A setting's value for each embedding that it applies to."""
+
+
 class CoverageSelector(Selector):
     """With more than one embedding, a coverage selector is MERS."""
 
@@ -34,8 +38,8 @@ class CoverageSelector(Selector):
             default = 1.0  # `alpha: {model: 2}` means twice the others, whose densities are in the hundreds
         return value.get(embedding, value.get(OTHERS, default))
 
-    def settings_for(self, field: str, embeddings: tuple[str, ...]) -> dict[str, Any]:
-        return {name: self.setting(field, name) for name in embeddings}
+    def settings_for(self, field: str, embeddings: tuple[str, ...]) -> ByEmbedding:
+        return ByEmbedding({name: self.setting(field, name) for name in embeddings})
 
     def used_settings(self, usage: Usage) -> dict[str, Any]:
         used = dict(self) | {"alpha": self.settings_for("alpha", usage.embeddings)}

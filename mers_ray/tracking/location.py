@@ -6,7 +6,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from filelock import FileLock
 
@@ -76,5 +76,6 @@ def _follow_move(out: Path) -> None:
 
 
 def runs_page(server: str, experiment_id: str) -> str:
-    """Without `workflowType`, the UI opens its GenAI view, which shows no runs."""
-    return f"{without_credentials(server).rstrip('/')}/#/experiments/{experiment_id}/runs?workflowType=machine_learning"
+    """The sweep's current runs, best first. Without `workflowType`, the UI opens its GenAI view, which has none."""
+    view = {"workflowType": "machine_learning", "orderByKey": "metrics.`faa`", "searchFilter": "tags.current = 'true'"}
+    return f"{without_credentials(server).rstrip('/')}/#/experiments/{experiment_id}/runs?{urlencode(view)}"

@@ -18,10 +18,12 @@ log = logging.getLogger(__name__)
 
 
 class Tracker:
-    """`active` lists the runs that are under way."""
+    """`active` lists the runs that are under way, and `warn` reaches the user."""
 
-    def __init__(self, out: Path, manifest: Manifest, active: Callable[[], Collection[str]]) -> None:
-        self._out, self._manifest, self._active = out, manifest, active
+    def __init__(
+        self, out: Path, manifest: Manifest, active: Callable[[], Collection[str]], warn: Callable[[str], None]
+    ) -> None:
+        self._out, self._manifest, self._active, self._warn = out, manifest, active, warn
         self._run_ids = list(manifest.runs)
         self._pending = dict.fromkeys(self._run_ids)
         self._guard = threading.Lock()
@@ -64,6 +66,8 @@ class Tracker:
             self.problem = None
         except Exception as error:
             # What MLflow holds is unknown now, so the next try reads it again and checks every run.
-            self._mirror, self.problem = None, without_credentials(one_line(error))[:400]
+            was_well, self._mirror, self.problem = not self.problem, None, without_credentials(one_line(error))[:400]
+            if was_well and not self._stop.is_set():
+                self._warn(f"MLflow is behind ({self.problem}). The runs go on, and it is tried again.")
             log.warning("MLflow is behind: %s", self.problem)
             self.changed(*self._run_ids)

@@ -1,5 +1,6 @@
 """Replaying a whole training step as one CUDA graph. At batch 10, a GPU otherwise waits on kernel launches."""
 
+import gc
 import os
 import pickle
 import random
@@ -39,6 +40,7 @@ def capture_for(device: torch.device) -> Capture | None:
 
 
 def cuda_capture(step: Callable[[], None]) -> Callable[[], None]:
+    gc.collect()  # a dead autograd graph would tie the gradients to the default stream
     side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     mode = torch.cuda.get_sync_debug_mode()

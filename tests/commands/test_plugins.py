@@ -1,8 +1,9 @@
 import pytest
 
 from mers_ray import InputError
+from mers_ray.plan.jobs import Ticket
 from tests.commands.helpers import assert_mlflow_matches, run_sweep, store_state, tracked
-from tests.support import plan_of, read_rows, write_sweep
+from tests.support import jobs_of, plan_of, read_rows, write_sweep
 
 PLUGIN = """
 import os
@@ -88,3 +89,16 @@ def test_a_plugin_may_be_named_like_a_library_and_import_another(tmp_path):
     for plugins in ["stride.py", "random.py"], ["random.py", "stride.py"]:
         plan = plan_of(write_sweep(tmp_path, plugins=plugins, grid={"selector": ["stride", "wide"]}))
         assert [run.config.selector.step for run in plan.runs] == [1, 3]
+
+
+def test_a_plugins_mapping_and_required_settings_reach_a_worker_as_they_are(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import mers_ray\n@mers_ray.register('mapped')\nclass A(mers_ray.Selector):\n    weights: dict[str, float]\n"
+        "@mers_ray.register('strict')\nclass B(mers_ray.Method):\n    level: int"
+    )
+    base = {"selector": {"name": "mapped", "weights": {"model": 2}}, "method": {"name": "strict", "level": 3}}
+    bound, job = jobs_of(tmp_path, base, plugins=["mine.py"], grid={"buffer_size": [0, 8]})
+    assert (job.config.selector.weights, bound.config.method.level) == ({"model": 2}, 3)
+    for one in bound, job:
+        ticket = Ticket(one.run_id, one.config.settings, one.scenario.decoded.key, (tmp_path / "mine.py",))
+        assert ticket.job().config.settings == one.config.settings

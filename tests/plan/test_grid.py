@@ -163,6 +163,8 @@ def test_files_as_people_type_them(typed, runs):
         ("ablation_delta", (1 + 7 * 3) * 35, 45),
         ("ablation_sigma", 5 * 35, 45),
         ("ablation_alpha", 11 * 35, 45),
+        ("cifar100_reduced", 18, 9),
+        ("tune_cifar100_reduced", 3, 0),
         ("tune_quickstart", 6, 0),
         ("tune_cifar100", 60, 45),
     ],

@@ -119,6 +119,12 @@ def test_the_analysis_scripts(script, expected, folder, capsys, monkeypatch):
     assert expected in capsys.readouterr().out
 
 
+def test_the_notebook_example(folder, tmp_path, capsys):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/report.md").read_text(encoding="utf-8"), re.DOTALL)
+    exec(example.replace('"runs/quickstart"', repr(str(folder))), names := {})
+    assert "maxherding(model+simclr) sigma=1" in capsys.readouterr().out and len(names["gains"]) == 2 * 2 * 3
+
+
 def test_artifacts_follow_a_moved_folder(folder, tmp_path):
     out = shutil.copytree(folder.parent, tmp_path / "moved")
     client, runs = tracked(out, NAME)
@@ -138,16 +144,16 @@ def test_artifacts_follow_a_moved_folder(folder, tmp_path):
 def test_the_link_that_the_ui_prints_shows_the_runs_and_compares_two(folder, browser, tmp_path):
     with serving_ui(folder.parent) as (link, _):
         page = browser.new_page(viewport={"width": 1600, "height": 1800})
-        page.set_default_timeout(90_000)
+        page.set_default_timeout(45_000)
         page.goto(link)
         for seed in 0, 1:
             row = page.get_by_role("row").filter(has_text=f"er_ace random buffer=8 seed={seed}")
             row.get_by_role("checkbox", name="row selection").check()
         page.screenshot(path=tmp_path / "runs.png")
-        page.get_by_role("button", name="Compare").click()
-        expect(page.get_by_text(re.compile("Comparing 2 Runs"))).not_to_have_count(0, timeout=90_000)
+        page.get_by_role("button", name="Compare", exact=True).click()
+        expect(page.get_by_text(re.compile("Comparing 2 Runs"))).not_to_have_count(0, timeout=45_000)
         faa = page.get_by_role("row").filter(has=page.get_by_text("faa", exact=True))
-        expect(faa).to_have_count(1, timeout=90_000)
+        expect(faa).to_have_count(1, timeout=45_000)
         shown = sorted(map(float, faa.inner_text().split()[1:]))
         page.screenshot(path=tmp_path / "compare.png")
     rows = [

@@ -66,6 +66,15 @@ def searched(tmp_path_factory, shared_ray, one_at_a_time):
     return path, folder / "runs"
 
 
+def end_trials():
+    """An interrupted command leaves that to the end of its own Ray, and this one is shared."""
+    import ray
+    from ray.util.placement_group import PlacementGroup, placement_group_table, remove_placement_group
+
+    for group in placement_group_table():
+        remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(group)))
+
+
 def searches_in(out):
     return read_manifest(out / "sweep").searches(Store(out))
 
@@ -150,6 +159,7 @@ def test_scrambled_test_labels_a_kill_and_an_extension_change_neither_trials_nor
     first_three = store_state(out)
     path.with_name("interrupt").write_text(str(os.getpid()))
     assert run_sweep(path, out, *options) == 130
+    end_trials()
     assert searches_in(out)[0].trials[-1].state == "running"
     assert report.main([str(shutil.copytree(out, tmp_path / "half") / "sweep")]) == 0
     assert run_sweep(path, out, *options) == 0
@@ -181,9 +191,9 @@ def test_optuna_closes_in_on_the_optimum_and_random_search_does_not(tmp_path):
     def misses(algorithm):
         search = search_over(tmp_path, {"train.lr": {"loguniform": [1e-6, 1]}}, samples=30, algorithm=algorithm)
         tried = play(search, lambda values: -abs(np.log10(values["train.lr"]) + 2))
-        return np.median([abs(np.log10(values["train.lr"]) + 2) for values in tried[15:]])
+        return np.mean([abs(np.log10(values["train.lr"]) + 2) for values in tried[10:]])
 
-    assert misses("optuna") < 0.6 < misses("random")
+    assert misses("optuna") < misses("random") / 2
 
 
 def test_a_small_space_is_tried_once_and_whole(tmp_path):
