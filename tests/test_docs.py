@@ -9,6 +9,7 @@ import pytest
 from mers_ray import Dataset, Embedding, Method, Selector, sweep
 from mers_ray.common.registry import registered
 from mers_ray.plan.entries import SECTIONS
+from mers_ray.search.cells import make_cells
 from tests.support import ROOT, plan_of, read_rows
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -25,6 +26,11 @@ def examples(tmp_path, monkeypatch):
             (tmp_path / re.match(r"# (\S+\.(py|yaml))\n", block)[1]).write_text(block, encoding="utf-8")
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+def test_the_example_search(examples):
+    cells = make_cells(plan_of(examples / "tuned.yaml"))
+    assert [len(cell.space) for cell in cells] == [2, 2, 3, 4]
 
 
 def test_the_example_sweep(examples):

@@ -100,7 +100,8 @@ def _plugins(document: dict[str, Any], origin: Origin) -> list[Path]:
 def _existing_file(value: Any, origin: Origin) -> Path:
     path = _or_shipped(origin.folder / Path(str(value)).expanduser(), str(value)).resolve()
     if not path.is_file():
-        raise origin.error(f"there is no file {path}. Paths are relative to the sweep file's folder.")
+        shipped = f" For the shipped one, write {path.stem}." if (SHIPPED / path.name).is_file() else ""
+        raise origin.error(f"there is no file {path}. Paths are relative to the sweep file's folder.{shipped}")
     return path
 
 

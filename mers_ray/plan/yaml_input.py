@@ -20,7 +20,8 @@ def read_yaml(path: Path) -> Any:
         raise InputError(f"{path}: {error.strerror}.") from error
     if len(text) > MOST_BYTES:
         raise InputError(f"{path}: a sweep file can have {MOST_BYTES:,} bytes at most. Is this the right file?")
-    return parse_yaml(text, str(path))
+    # Text copied from a web page has no-break spaces, which YAML would take for letters.
+    return parse_yaml(text.replace("\N{NO-BREAK SPACE}".encode(), b" "), str(path))
 
 
 def parse_yaml(text: bytes | str, source: str) -> Any:

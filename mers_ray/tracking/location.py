@@ -1,12 +1,13 @@
 """Where a sweep is tracked, and the settings under which MLflow contacts nothing else."""
 
+import json
 import os
 import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import quote, unquote, urlencode, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from filelock import FileLock
 
@@ -20,6 +21,7 @@ QUIET = {
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
+VIEW_KEY = "sweep"
 
 
 def tracking_uri(out: Path) -> str:
@@ -76,6 +78,19 @@ def _follow_move(out: Path) -> None:
 
 
 def runs_page(server: str, experiment_id: str) -> str:
-    """The sweep's current runs, best first. Without `workflowType`, the UI opens its GenAI view, which has none."""
-    view = {"workflowType": "machine_learning", "orderByKey": "metrics.`faa`", "searchFilter": "tags.current = 'true'"}
-    return f"{without_credentials(server).rstrip('/')}/#/experiments/{experiment_id}/runs?{urlencode(view)}"
+    """Without `workflowType`, the UI opens its GenAI view, which shows no runs."""
+    view = f"workflowType=machine_learning&viewStateShareKey={VIEW_KEY}"
+    return f"{without_credentials(server).rstrip('/')}/#/experiments/{experiment_id}/runs?{view}"
+
+
+def view_tag() -> tuple[str, str]:
+    """The experiment's tag for the view that `runs_page` opens. MLflow's own cuts names short and shows no metric."""
+    columns = [f"metrics.`{metric}`" for metric in ("faa", "aaa", "forgetting")]
+    columns += [f"params.`{param}`" for param in ("method", "arm", "buffer_size", "seed")]
+    view = {
+        "selectedColumns": columns,
+        "columnWidths": {"tags.`mlflow.runName`": 430, "params.`arm`": 220},
+        "orderByKey": "metrics.`faa`",
+        "searchFilter": "tags.current = 'true'",
+    }
+    return f"mlflow.sharedViewState.{VIEW_KEY}", json.dumps(view)

@@ -16,7 +16,7 @@ from mers_ray.results.metrics import average_accuracies, final_metrics
 from mers_ray.results.rows import ALWAYS_SHOWN, FlatSettings, arm_name, cell_value, described, run_name, write_csv
 from mers_ray.store.folder import Store
 from mers_ray.store.records import RunRecord, SearchRecord
-from mers_ray.tracking.location import artifact_location, is_server, open_client, tracking_uri
+from mers_ray.tracking.location import artifact_location, is_server, open_client, tracking_uri, view_tag
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -170,8 +170,8 @@ class Mirror:
         experiment = self.client.get_experiment_by_name(name)
         if experiment is None:
             artifacts = None if is_server(tracking_uri(out)) else artifact_location(out, name)
-            kind = {"mlflow.experimentKind": "custom_model_development"}
-            return self.client.create_experiment(name, artifacts, kind)
+            tags = dict([("mlflow.experimentKind", "custom_model_development"), view_tag()])
+            return self.client.create_experiment(name, artifacts, tags)
         if experiment.lifecycle_stage == "deleted":  # it would keep its name from being used again
             self.client.restore_experiment(experiment.experiment_id)
         return experiment.experiment_id

@@ -12,7 +12,7 @@ import pytest
 
 from mers_ray import status
 from mers_ray.report import __main__ as report
-from mers_ray.report import load
+from mers_ray.report import load, trials
 from mers_ray.store.folder import Store
 from mers_ray.tracking.location import QUIET
 from tests.commands.helpers import run_sweep, store_state, tracked
@@ -108,8 +108,10 @@ def test_a_folder_of_format_1_opens_whole(format_1, capsys):
         row["run_id"]: float(row["faa"]) for row in read_rows(format_1 / "old/results.csv")
     }
     assert (format_1 / "old/report/figures/places_simclr_er_ace.png").exists()
-    (interrupted,) = set(Store(format_1).run_ids()) - set(finished.index)
+    (interrupted,) = set(load(format_1 / "old").runs.run_id) - set(finished.index)
     assert len(Store(format_1).checkpoint(interrupted)[0].episodes) == 1
+    assert report.main([str(format_1 / "old_search")]) == 0
+    assert trials(load(format_1 / "old_search"))["train.replay_batch_size"].tolist() == [2, 4]
 
 
 def test_cleaning_removes_stale_work_and_nothing_else(format_1, tmp_path, capsys):

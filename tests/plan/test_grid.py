@@ -140,6 +140,7 @@ CLEAN += "grid:\n  method: [er_ace]\n  seed: [10]\n"
     "typed",
     [
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(": ", ":\N{NO-BREAK SPACE}"),
         CLEAN.replace("0.001", "1e-3").replace("false", "no"),
         CLEAN.replace("cifar100", "CIFAR-100\n  model: ResNet-18").replace("er_ace", "ER-ACE"),
         CLEAN.replace("[er_ace]", "er_ace").replace("[10]", "010"),
