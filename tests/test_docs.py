@@ -66,3 +66,12 @@ def test_the_reference_names_every_component_and_setting():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https:)([\w./-]+)[)#]", page.read_text(encoding="utf-8"))
     assert not [target for target in targets if not (page.parent / target).exists()]
+
+
+def test_every_sweep_command_in_the_docs_is_valid(examples, capsys):
+    text = "\n".join(block for page in PAGES for block in blocks(page, "sh")).replace("\\\n", "")
+    commands = re.findall(r"-m mers_ray\.sweep (.*)", text)
+    (examples / "sweeps").symlink_to(ROOT / "sweeps")
+    assert len(commands) > 3
+    for command in commands:
+        assert sweep.main([*shlex.split(command, comments=True), "--dry-run"]) == 0, capsys.readouterr().err

@@ -13,7 +13,7 @@ from mers_ray.cli.execution import Executor
 from mers_ray.cli.outputs import Outputs
 from mers_ray.cli.overview import print_failures, print_next_steps, print_plan, print_results
 from mers_ray.cli.terminal import chatter_to, counted
-from mers_ray.cli.tuning import describe_searches, open_searches, prepare_searches, search
+from mers_ray.cli.tuning import describe_searches, grid_keys, open_searches, prepare_searches, search
 from mers_ray.common.hardware import Hardware
 from mers_ray.learner.job import Job
 from mers_ray.plan.jobs import make_jobs, prepare
@@ -80,8 +80,7 @@ class _Session:
     def search_and_run(self, plan: Plan, cells: Sequence[Cell]) -> int:
         searches = open_searches(plan, cells, Store(self.options.out))  # afresh, now that no other sweep writes them
         records, examples = [one.record for one in searches.values()], [one.example for one in searches.values()]
-        keys = sorted({key for cell in cells for key in cell.space})
-        tuning = Tuning(keys=keys, searches=[record.key for record in records])
+        tuning = Tuning(searches=[record.key for record in records], grid_keys=grid_keys(cells))
         outputs = Outputs(self.options.out, plan.sweep.name, [], tuning, examples)
         self.console.print(describe_searches(plan, cells))
         search(self.console, self.executor, plan, outputs, list(searches.values()))

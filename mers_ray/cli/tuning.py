@@ -9,7 +9,6 @@ from mers_ray.cli.outputs import Outputs
 from mers_ray.cli.terminal import counted
 from mers_ray.plan.jobs import make_jobs, prepare
 from mers_ray.plan.planner import Plan
-from mers_ray.results.manifest import Tuning
 from mers_ray.results.rows import described, varying_keys
 from mers_ray.search.cells import Cell
 from mers_ray.search.state import Search
@@ -25,9 +24,8 @@ def open_searches(plan: Plan, cells: Sequence[Cell], store: Store) -> dict[Cell,
 
 
 def grid_keys(cells: Sequence[Cell]) -> list[str]:
-    """The settings that tell cells apart, which the searched ones do not."""
-    tuning = Tuning(keys=sorted({key for cell in cells for key in cell.space}))
-    return tuning.untuned(varying_keys([cell.example().config.settings for cell in cells]))
+    """The settings that tell cells apart, which the searched ones do not: all examples have the same values."""
+    return varying_keys([cell.example().config.settings for cell in cells])
 
 
 def prepare_searches(plan: Plan, searches: Sequence[Search]) -> None:

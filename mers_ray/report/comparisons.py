@@ -22,7 +22,7 @@ def compare(results: Results, metric: str = "faa", baseline: str | None = None) 
     rows = []
     for (table, size), values in _by_seed(results, metric).items():
         if (base := _baseline(results, table, baseline)) in values:
-            for arm in values.columns.drop(base):
+            for arm in values.columns.drop([base]):
                 outcome = paired((values[arm] - values[base]).dropna())
                 rows.append({"table": table, "buffer_size": size, "arm": arm, "baseline": base, **asdict(outcome)})
     frame = pd.DataFrame(rows, columns=["table", "buffer_size", "arm", "baseline", *PAIRED])

@@ -53,7 +53,8 @@ def exemplar_places(view: View) -> Iterator[Plot]:
                 by_class, episode.exemplars, "o^s", ("0.7", "0.5", "0.3"), strict=False
             ):
                 panel.scatter(
-                    *members.T,
+                    members[:, 0],
+                    members[:, 1],
                     s=np.clip(2500 / len(members) ** 1.2, 5, 16),
                     marker=marker,
                     color=shade,
@@ -63,7 +64,14 @@ def exemplar_places(view: View) -> Iterator[Plot]:
                 )
                 colour = view.styles[arm]["color"]
                 panel.scatter(
-                    *members[ranking].T, s=48, marker=marker, color=colour, edgecolors="white", linewidths=0.6, zorder=3
+                    members[ranking, 0],
+                    members[ranking, 1],
+                    s=48,
+                    marker=marker,
+                    color=colour,
+                    edgecolors="white",
+                    linewidths=0.6,
+                    zorder=3,
                 )
             panel.set(title=wrapped(arm), xticks=[], yticks=[])
         caption = (

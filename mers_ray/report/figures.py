@@ -143,7 +143,7 @@ def ablations(view: View) -> Iterator[Plot]:
             for index, size in enumerate(sizes):
                 # Greys, since colours stand for arms.
                 shade = str(0.7 * index / max(1, len(sizes) - 1))
-                style = {
+                style: dict[str, Any] = {
                     "color": shade,
                     "marker": MARKERS[index % len(MARKERS)],
                     "capsize": 2,
@@ -175,6 +175,6 @@ def _heat_map(panel: Axes, values: np.ndarray, columns: list, rows: list, number
     panel.set_yticks(range(len(rows)), map(str, rows))
     for (row, column), value in np.ndenumerate(values):
         if number and not np.isnan(value):
-            colour = "black" if image.norm(value) > 0.6 else "white"
+            colour = "black" if value > limits["vmin"] + 0.6 * (limits["vmax"] - limits["vmin"]) else "white"
             panel.text(column, row, number.format(value), ha="center", va="center", color=colour, fontsize=7)
     return image

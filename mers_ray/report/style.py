@@ -60,8 +60,8 @@ def panels(
 
 def add_legend(figure: Figure) -> None:
     """One for all panels, below them. The figure grows to make room."""
-    handles = {str(artist.get_label()): artist for axes in figure.axes for artist in [*axes.containers, *axes.lines]}
-    handles = {label: artist for label, artist in handles.items() if not label.startswith("_")}
+    artists: list[Any] = [artist for axes in figure.axes for artist in (*axes.containers, *axes.lines)]
+    handles = {artist.get_label(): artist for artist in artists if not artist.get_label().startswith("_")}
     if handles:
         width = 0.7 + 0.068 * max(map(len, handles))
         columns = max(1, min(len(handles), int(figure.get_figwidth() / width)))

@@ -47,11 +47,11 @@ def bounds_for(results: Results, frame: pd.DataFrame, table: str) -> pd.DataFram
     runs = results.runs
     ours = results.settings[runs[(runs.table == table) & ~runs.is_bound].run_id.iloc[0]]
     matching = set()
-    for (name, arm), run_id in runs[runs.is_bound].groupby(["table", "arm"]).run_id.first().items():  # type: ignore[misc]
-        theirs = results.settings[run_id]
+    for bound in runs[runs.is_bound].drop_duplicates(CELL).to_dict("records"):
+        theirs = results.settings[bound["run_id"]]
         free = ("seed", "buffer_size", "method", *(["data.episodes"] if theirs["data.episodes"] == 1 else []))
         if all(key.startswith(free) or ours.get(key) == value for key, value in theirs.items()):
-            matching.add((name, arm))
+            matching.add((bound["table"], bound["arm"]))
     chosen = frame[np.array([key in matching for key in zip(frame.table, frame.arm, strict=True)]) & frame.is_bound]
     return chosen.dropna(subset="mean").drop_duplicates(
         "arm"

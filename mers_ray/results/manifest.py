@@ -1,6 +1,5 @@
 """`runs/NAME/plan.json`: the runs that a sweep is made of, so that a report knows which are missing."""
 
-from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,16 +17,12 @@ FILE = "plan.json"
 
 
 class Tuning(BaseModel):
-    keys: list[str] = []  # that were searched
     searches: list[str] = []  # their keys in the store
+    grid_keys: list[str] = []  # the settings that tell the cells apart
 
-    def untuned(self, keys: Iterable[str]) -> list[str]:
-        """A tuned setting differs from cell to cell, but must not put the cells in different tables."""
-        return [
-            key
-            for key in keys
-            if not any(f"{key}.".startswith(f"{tuned}.") or tuned.startswith(f"{key}.") for tuned in self.keys)
-        ]
+    def untuned(self, varying: list[str]) -> list[str]:
+        """A tuned setting varies too, but must not put the cells in different tables."""
+        return self.grid_keys if self.searches else varying
 
 
 class Manifest(BaseModel):

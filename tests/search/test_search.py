@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from mers_ray import status
-from mers_ray.cli.tuning import open_searches
+from mers_ray.cli.tuning import grid_keys, open_searches
 from mers_ray.plan.resources import TRIAL_MEMORY
 from mers_ray.report import __main__ as report
 from mers_ray.report import compare, load, trials
@@ -215,3 +215,9 @@ def test_best_yaml_gives_the_very_runs_that_won(tmp_path):
     expected = [run.config for cell, values in winners.items() for run in cell.final_runs(values)]
     assert [run.config for run in plan_of(tmp_path / "best.yaml").runs] == expected
     assert len(expected) == 8
+
+
+def test_tuned_settings_and_what_follows_from_them_do_not_tell_cells_apart(tmp_path):
+    space = {"model.width": {"choice": [4, 8]}, "train.batch_size": {"choice": [4, 8]}, "train.lr": SPACE["train.lr"]}
+    grid = {"model": ["resnet18", "resnet34"], "method": ["er", "er_ace"]}
+    assert grid_keys(make_cells(plan_of(write_sweep(tmp_path, grid=grid, search={"space": space})))) == ["model"]
