@@ -18,7 +18,7 @@ from mers_ray.learner.run import Run
 from mers_ray.plan.forecast import replay_schedule, seconds_per_step
 from mers_ray.store.folder import Store
 
-ROUNDS, SECONDS = 4, 5.0
+ROUNDS, SECONDS = 7, 3.0
 
 
 class Images(torch.utils.data.Dataset):

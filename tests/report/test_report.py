@@ -151,7 +151,7 @@ def test_the_link_that_the_ui_prints_shows_the_runs_and_compares_two(folder, bro
         for seed in 0, 1:
             row = page.get_by_role("row").filter(has_text=f"er_ace random buffer=8 seed={seed}")
             row.get_by_role("checkbox", name="row selection").check()
-        expect(page.get_by_role("columnheader").filter(has_text="faa")).to_be_visible()
+        expect(page.get_by_role("columnheader").filter(has_text="faa").first).to_be_visible()
         page.screenshot(path=tmp_path / "runs.png")
         page.get_by_role("button", name="Compare", exact=True).click()
         expect(page.get_by_text(re.compile("Comparing 2 Runs"))).not_to_have_count(0, timeout=45_000)
