@@ -1,6 +1,7 @@
 """Write a sweep's tables, statistics and figures to runs/NAME/report/. The sweep need not have finished."""
 
 import argparse
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -25,4 +26,5 @@ def _report(arguments: argparse.Namespace) -> int:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(200_000)  # MLflow makes millions of objects for a large sweep, and the collector would rescan them
     sys.exit(main())
