@@ -11,7 +11,7 @@ from mers_ray.common.hardware import Hardware
 from mers_ray.common.settings import Settings
 
 MOST_TRIALS_PER_GPU = 4
-TRIAL_MEMORY = 2 * 2**30
+TRIAL_MEMORY = 5 * 2**29  # 2.5 GiB: a CIFAR-100 trial at its peak, which is SimCLR on the CPU
 
 
 class ResourceSettings(Settings):

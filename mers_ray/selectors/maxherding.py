@@ -66,8 +66,9 @@ def greedy_facility_location(kernel: Similarity, space: Space, budget: int) -> l
 
     A pick changes only the terms of the points x that it serves better, so only those are summed again.
     """
-    best = space.vectors.new_zeros(space.size)
-    gain = torch.stack([kernel(rows).sum(dim=0) for rows in space.blocks()]).sum(dim=0)
+    best, gain = space.vectors.new_zeros(2, space.size)
+    for rows in space.blocks():
+        gain += kernel(rows).sum(dim=0)
     scale = float(gain.max())
     chosen = [first_best(gain, scale)]
     while len(chosen) < budget:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-BLOCK_ENTRIES = 2**22
+BLOCK_ENTRIES = 2**20
 ROUNDING = 1e-12  # distances this close are equal
 HISTOGRAM_BINS = 2**16
 

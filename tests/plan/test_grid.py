@@ -195,7 +195,7 @@ def test_neighbouring_trials_need_different_shared_work(tmp_path):
     [
         (Hardware(8, 2**36, True), {}, (0, 8, True)),
         (Hardware(8, 2**36, False), {"cpus": 3}, (0, 2, False)),
-        (Hardware(64, 2**33, False), {}, (0, 4, False)),
+        (Hardware(64, 10 * 2**30, False), {}, (0, 4, False)),
         (Hardware(16, 2**37, False, 2, "H100", True), {}, (0.25, 8, True)),
         (Hardware(2, 2**37, True, 1, "T4", False), {}, (0.5, 2, False)),
         (Hardware(16, 2**37, False, 1, "H100", True), {"gpus": 1}, (1, 1, True)),
