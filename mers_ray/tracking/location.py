@@ -84,12 +84,11 @@ def runs_page(server: str, experiment_id: str) -> str:
 
 
 def view_tag() -> tuple[str, str]:
-    """The experiment's tag for the view that `runs_page` opens. MLflow's own cuts names short and shows no metric."""
+    """The experiment's tag for the view that `runs_page` opens. MLflow's own shows no metric or param."""
     columns = [f"metrics.`{metric}`" for metric in ("faa", "aaa", "forgetting")]
     columns += [f"params.`{param}`" for param in ("method", "arm", "buffer_size", "seed")]
     view = {
         "selectedColumns": columns,
-        "columnWidths": {"tags.`mlflow.runName`": 430, "params.`arm`": 220},
         "orderByKey": "metrics.`faa`",
         "searchFilter": "tags.current = 'true'",
     }
