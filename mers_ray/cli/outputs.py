@@ -21,7 +21,7 @@ class Outputs:
         self.jobs = {job.run_id: job for job in jobs}
         self.manifest = Manifest(
             name=name,
-            runs={self.store.adopted(job.run_id) or job.run_id: job.config.settings for job in jobs},
+            runs={self.store.stored_id(job.run_id): job.config.settings for job in jobs},
             shared=sorted({piece.key for job in (*jobs, *examples) for piece in pieces(job) if piece.shared}),
             tuning=tuning,
         )

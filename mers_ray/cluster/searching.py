@@ -89,7 +89,7 @@ def restored_asha(search: Search) -> ASHAScheduler | None:
         return None
     scheduler = ASHAScheduler("episode", "score", "max", episodes, FIRST_RUNG, settings.reduction_factor)
     for trial in search.record.counted:
-        if trial.state in ("finished", "stopped", "diverged"):
+        if trial.is_settled:
             for episode, score in enumerate(trial.scores, start=1):
                 judge(scheduler, trial, episode, score)
     return scheduler
@@ -116,7 +116,7 @@ def draw(search: Search, attempt: int) -> dict[str, Any]:
         sampler = optuna.samplers.TPESampler(seed=seed % 2**32, n_startup_trials=1)
         searcher = OptunaSearch(OptunaSearch.convert_search_space(space), "score", "max", sampler=sampler)
         for trial in trials:
-            if trial.state in ("finished", "stopped", "diverged"):
+            if trial.is_settled:
                 point = {key: _position(cell.space[key], value) for key, value in trial.values.items()}
                 score = trial.scores[-1] if trial.scores else 0.0
                 searcher.add_evaluated_point(

@@ -25,7 +25,7 @@ class Status:
 
 
 def finished_record(store: Store, job: Job) -> RunRecord | None:
-    record = store.record(store.adopted(job.run_id) or job.run_id)
+    record = store.record(store.stored_id(job.run_id))
     return record if record and record.finished else None
 
 
@@ -57,11 +57,7 @@ def with_begun_siblings(plan: Plan, machines: Sequence[Hardware], jobs: list[Job
     except InputError:  # the file may not work without its pins
         return jobs
     own = {job.run_id: job for job in jobs}
-    kept = {
-        job.run_id: job
-        for job in siblings
-        if job.run_id in own or store.record(store.adopted(job.run_id) or job.run_id)
-    }
+    kept = {job.run_id: job for job in siblings if job.run_id in own or store.record(store.stored_id(job.run_id))}
     return list((kept | own).values())
 
 

@@ -27,7 +27,7 @@ class Search:
             episodes=example.scenario.episodes,
         )
         self.record.name, self.record.samples = cell_name(example.config.settings, varying), cell.settings.samples
-        self._resumable = [trial for trial in self.record.counted if trial.state in ("running", "failed")]
+        self._resumable = [trial for trial in self.record.counted if not trial.is_settled]
 
     @property
     def trials_left(self) -> int:

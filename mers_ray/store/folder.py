@@ -81,10 +81,10 @@ class Store:
     def clear_failure(self, run_id: str) -> None:
         self._file(run_id, "failure.json").unlink(missing_ok=True)
 
-    def adopted(self, run_id: str) -> str | None:
-        """The id of the result from earlier code that stands in for this run."""
+    def stored_id(self, run_id: str) -> str:
+        """The id of the adopted result from earlier code that stands in for this run, or else its own."""
         content = read_json(self._file(run_id, "adopted.json"))
-        return content["run_id"] if content else None
+        return content["run_id"] if content else run_id
 
     def adopt(self, run_id: str, earlier_id: str) -> None:
         write_json(self._file(run_id, "adopted.json"), {"run_id": earlier_id})

@@ -42,6 +42,11 @@ class TrialRecord(BaseModel):
     state: Literal["running", "finished", "stopped", "diverged", "failed"] = "running"
     scores: list[float] = []  # on validation data, after each episode
 
+    @property
+    def is_settled(self) -> bool:
+        """A running or failed trial is taken up again when its search resumes."""
+        return self.state not in ("running", "failed")
+
 
 class SearchRecord(BaseModel):
     key: str
