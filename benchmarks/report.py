@@ -8,7 +8,7 @@ from benchmarks.support import finish, jobs_for, report, scratch, timed_command
 from mers_ray.common.hardware import this_machine
 from mers_ray.plan.planner import make_plan
 from mers_ray.plan.sweep_file import read_sweep
-from mers_ray.results.manifest import Manifest, write_manifest
+from mers_ray.results.roster import Roster, write_roster
 from mers_ray.tracking.mirror import Mirror
 
 TINY = {
@@ -42,9 +42,9 @@ def main() -> None:
     (job,) = jobs_for(TINY)
     with scratch() as out:
         finish(job, out)
-        Mirror(out, Manifest(name="large", runs={job.run_id: job.config.settings})).update(job.run_id)
+        Mirror(out, Roster(name="large", runs={job.run_id: job.config.settings})).update(job.run_id)
         copy_run(out / "mlflow.db", list(runs))
-        write_manifest(out / "large", Manifest(name="large", runs=runs))
+        write_roster(out / "large", Roster(name="large", runs=runs))
         seconds = timed_command("mers_ray.report", out / "large")
         assert "10,080 of 10,080 runs" in (out / "large/report/index.html").read_text(encoding="utf-8")
     report(runs=len(runs), report_seconds=seconds)

@@ -11,7 +11,7 @@ from rich.filesize import decimal
 from mers_ray.cli.command import FINISHED, exit_code, path_argument
 from mers_ray.cli.terminal import counted
 from mers_ray.common.errors import InputError
-from mers_ray.results.manifest import FILE, Manifest, read_manifest
+from mers_ray.results.roster import FILE, Roster, read_roster
 from mers_ray.results.rows import run_name
 from mers_ray.store.folder import Store
 from mers_ray.store.stale import stale_files
@@ -32,13 +32,13 @@ def _show(folder: Path, clean: bool) -> int:
     out = folder.resolve().parent if is_one_sweep else folder
     if not (out / "store").is_dir():
         raise InputError(f"{folder} is not an output folder. Name the one that a sweep had as --out.")
-    store, manifests = Store(out), [read_manifest(path.parent) for path in sorted(out.glob(f"*/{FILE}"))]
-    for manifest in [read_manifest(folder)] if is_one_sweep else manifests:
-        _show_sweep(store, manifest)
-    run_ids = {run_id for manifest in manifests for run_id in manifest.runs}
-    searches = [search for manifest in manifests for search in manifest.searches(store)]
+    store, rosters = Store(out), [read_roster(path.parent) for path in sorted(out.glob(f"*/{FILE}"))]
+    for roster in [read_roster(folder)] if is_one_sweep else rosters:
+        _show_sweep(store, roster)
+    run_ids = {run_id for roster in rosters for run_id in roster.runs}
+    searches = [search for roster in rosters for search in roster.searches(store)]
     run_ids |= {trial.run_id for search in searches for trial in search.trials}
-    stale = list(stale_files(store, run_ids, {key for manifest in manifests for key in manifest.shared}))
+    stale = list(stale_files(store, run_ids, {key for roster in rosters for key in roster.shared}))
     amount = f"{counted(len(stale), 'file')} ({decimal(sum(path.stat().st_size for path in stale))})"
     if clean:
         for path in stale:
@@ -49,21 +49,21 @@ def _show(folder: Path, clean: bool) -> int:
     return FINISHED
 
 
-def _show_sweep(store: Store, manifest: Manifest) -> None:
-    states = {run_id: _state(store, run_id) for run_id in manifest.runs}
+def _show_sweep(store: Store, roster: Roster) -> None:
+    states = {run_id: _state(store, run_id) for run_id in roster.runs}
     counts = Counter(states.values())
     summary = ", ".join(f"{counts[state]:,} {state}" for state in STATES if counts[state])
-    print(f"{manifest.name}: {summary or 'no runs yet'}.")
-    for search in manifest.searches(store):
+    print(f"{roster.name}: {summary or 'no runs yet'}.")
+    for search in roster.searches(store):
         ended = Counter(trial.state for trial in search.counted)
         details = "".join(f", {count} {state}" for state, count in ended.items())
         print(f"  search {search.name}: {len(search.counted)} of {search.samples} trials{details}")
     for run_id, state in states.items():
         if state not in ("finished", "not started"):
-            settings, record = manifest.runs[run_id], store.record(run_id)
+            settings, record = roster.runs[run_id], store.record(run_id)
             place = f"{state} in episode {len(record.episodes) + 1 if record else 1}/{settings['data.episodes']}"
             reason = f": {store.failure(run_id)}" if state == "failed" else ""
-            print(f"  {run_name(settings, manifest.varying)} [{run_id}] {place}{reason}")
+            print(f"  {run_name(settings, roster.varying)} [{run_id}] {place}{reason}")
 
 
 def _state(store: Store, run_id: str) -> str:

@@ -85,7 +85,7 @@ class Executor:
         elif jobs:
             self._stack.enter_context(local_ray(this_machine()))
         # Its thread starts only now, since HOME is not the user's while Ray starts.
-        with Tracker(self._out, outputs.manifest, progress.active, self._console.print) as tracker:
+        with Tracker(self._out, outputs.roster, progress.active, self._console.print) as tracker:
             try:
                 yield tracker
             finally:

@@ -7,7 +7,7 @@ from pathlib import Path
 from mers_ray.learner.job import Job
 from mers_ray.plan.status import finished_record
 from mers_ray.plan.workload import pieces
-from mers_ray.results.manifest import Manifest, Tuning, write_manifest
+from mers_ray.results.roster import Roster, Tuning, write_roster
 from mers_ray.results.rows import result_row, write_results
 from mers_ray.store.folder import Store
 
@@ -19,18 +19,18 @@ class Outputs:
         """`examples` stand for the searches' trials, whose embeddings are worth keeping too."""
         self.folder, self.store = out / name, Store(out)
         self.jobs = {job.run_id: job for job in jobs}
-        self.manifest = Manifest(
+        self.roster = Roster(
             name=name,
             runs={self.store.stored_id(job.run_id): job.config.settings for job in jobs},
             shared=sorted({piece.key for job in (*jobs, *examples) for piece in pieces(job) if piece.shared}),
             tuning=tuning,
         )
-        self.varying = self.manifest.varying
+        self.varying = self.roster.varying
         self._rows: dict[str, dict] = {}
         self._written = 0.0
 
     def begin(self) -> None:
-        write_manifest(self.folder, self.manifest)
+        write_roster(self.folder, self.roster)
         self.write()
 
     def write_if_due(self) -> None:

@@ -20,8 +20,8 @@ from mers_ray.plan.jobs import make_jobs, prepare
 from mers_ray.plan.planner import Plan, make_plan
 from mers_ray.plan.status import adopt, read_status, with_begun_siblings
 from mers_ray.plan.sweep_file import read_sweep
-from mers_ray.results import manifest
-from mers_ray.results.manifest import Tuning, read_manifest, sweep_lock
+from mers_ray.results import roster
+from mers_ray.results.roster import Tuning, read_roster, sweep_lock
 from mers_ray.search import best
 from mers_ray.search.cells import Cell, make_cells
 from mers_ray.store.folder import Store
@@ -46,8 +46,8 @@ def run_sweep(plan: Plan, machines: Sequence[Hardware], options: Options) -> int
         if cells:
             return session.search_and_run(plan, cells)
         # Run by hand, the winners' file keeps the searches that it came from.
-        is_best = plan.sweep.path.resolve() == (folder / best.FILE).resolve() and (folder / manifest.FILE).exists()
-        return session.run(plan, list(jobs), read_manifest(folder).tuning if is_best else Tuning())
+        is_best = plan.sweep.path.resolve() == (folder / best.FILE).resolve() and (folder / roster.FILE).exists()
+        return session.run(plan, list(jobs), read_roster(folder).tuning if is_best else Tuning())
 
 
 @dataclass(frozen=True)

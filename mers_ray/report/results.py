@@ -10,7 +10,7 @@ import filelock
 import pandas as pd
 
 from mers_ray.common.errors import InputError, one_line
-from mers_ray.results.manifest import Manifest, read_manifest, sweep_lock
+from mers_ray.results.roster import Roster, read_roster, sweep_lock
 from mers_ray.results.rows import ALWAYS_SHOWN, METRICS, FlatSettings, arm_name, cell_value, varying_keys
 from mers_ray.results.summary import full_arm_name, table_name
 from mers_ray.store.folder import Store
@@ -46,22 +46,22 @@ class Results:
 def load(folder: str | Path) -> Results:
     """Read `runs/NAME`, finished or not. `MLFLOW_TRACKING_URI` is honoured."""
     folder = Path(folder).expanduser()
-    manifest = read_manifest(folder)
+    roster = read_roster(folder)
     out = folder.resolve().parent
     try:
-        tracked = _read_tracked(out, manifest.name)
-        if _catch_up(out, manifest, tracked):
-            tracked = _read_tracked(out, manifest.name)
+        tracked = _read_tracked(out, roster.name)
+        if _catch_up(out, roster, tracked):
+            tracked = _read_tracked(out, roster.name)
     except Exception as error:
         problem = f"could not read MLflow at {tracking_uri(out)} ({one_line(error)[:400]})."
         raise InputError(without_credentials(problem)) from None
-    return assemble(manifest, folder, tracked)
+    return assemble(roster, folder, tracked)
 
 
-def assemble(manifest: Manifest, folder: Path, tracked: dict[str, dict[str, Any]]) -> Results:
-    planned: dict[str, FlatSettings] = dict(manifest.runs)
-    varying, grid_keys = manifest.varying, manifest.tuning.untuned(manifest.varying)
-    replaying = manifest.tuning.untuned(varying_keys([run for run in planned.values() if "selector" in run]))
+def assemble(roster: Roster, folder: Path, tracked: dict[str, dict[str, Any]]) -> Results:
+    planned: dict[str, FlatSettings] = dict(roster.runs)
+    varying, grid_keys = roster.varying, roster.tuning.untuned(roster.varying)
+    replaying = roster.tuning.untuned(varying_keys([run for run in planned.values() if "selector" in run]))
     rows = []
     for run_id, settings in planned.items():
         is_bound = "selector" not in settings
@@ -80,23 +80,23 @@ def assemble(manifest: Manifest, folder: Path, tracked: dict[str, dict[str, Any]
         )
     runs = pd.DataFrame(rows, columns=None if rows else [*COLUMNS, *ALWAYS_SHOWN, *METRICS]).astype({"is_bound": bool})
     return Results(
-        manifest.name, folder, runs, planned, varying, grid_keys, manifest.searches(Store(folder.resolve().parent))
+        roster.name, folder, runs, planned, varying, grid_keys, roster.searches(Store(folder.resolve().parent))
     )
 
 
-def _catch_up(out: Path, manifest: Manifest, tracked: dict[str, dict[str, Any]]) -> bool:
+def _catch_up(out: Path, roster: Roster, tracked: dict[str, dict[str, Any]]) -> bool:
     """MLflow is behind the store after a kill, an outage or a deleted database. A running sweep sees to it itself."""
     store, known = Store(out), {run_id: row["status"] for run_id, row in tracked.items()}
     behind = [
         run_id
-        for run_id in manifest.runs
+        for run_id in roster.runs
         if known.get(run_id) != "finished"
         and (record := store.record(run_id))
         and (record.finished or (store.failure(run_id) and known.get(run_id) != "failed"))
     ]
     if behind:
-        with suppress(filelock.Timeout), sweep_lock(out, manifest.name).acquire(blocking=False):
-            mirror = Mirror(out, manifest)
+        with suppress(filelock.Timeout), sweep_lock(out, roster.name).acquire(blocking=False):
+            mirror = Mirror(out, roster)
             for run_id in behind:
                 mirror.update(run_id)
             return True

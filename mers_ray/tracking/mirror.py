@@ -11,8 +11,8 @@ from pathlib import Path
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
-from mers_ray.results.manifest import Manifest
 from mers_ray.results.metrics import average_accuracies, final_metrics
+from mers_ray.results.roster import Roster
 from mers_ray.results.rows import ALWAYS_SHOWN, FlatSettings, arm_name, cell_value, described, run_name, write_csv
 from mers_ray.store.folder import Store
 from mers_ray.store.records import RunRecord, SearchRecord
@@ -55,31 +55,31 @@ class RunView:
 class Mirror:
     """The caller holds the sweep's lock."""
 
-    def __init__(self, out: Path, manifest: Manifest) -> None:
-        self.client, self._store, self._manifest = open_client(out), Store(out), manifest
-        self.experiment_id = self._experiment(out, manifest.name)
+    def __init__(self, out: Path, roster: Roster) -> None:
+        self.client, self._store, self._roster = open_client(out), Store(out), roster
+        self.experiment_id = self._experiment(out, roster.name)
         self._runs: dict[str, tuple[str, dict[str, str]]] = {
             run.data.tags[ID_TAG]: (run.info.run_id, run.data.tags)
             for run in all_runs(self.client, self.experiment_id)
             if ID_TAG in run.data.tags
         }
-        trials = [trial.run_id for search in manifest.searches(self._store) for trial in search.counted]
-        current = {*manifest.runs, *manifest.tuning.searches, *trials}
+        trials = [trial.run_id for search in roster.searches(self._store) for trial in search.counted]
+        current = {*roster.runs, *roster.tuning.searches, *trials}
         for run_id, (mlflow_id, tags) in self._runs.items():
             if tags.get(CURRENT_TAG) != (wanted := str(run_id.rpartition("/")[2] in current).lower()):
                 self.client.set_tag(mlflow_id, CURRENT_TAG, wanted)
 
     def update(self, run_id: str, is_running: bool = False) -> None:
-        if run_id in self._manifest.runs and (record := self._store.record(run_id)):  # not a search's trial
-            settings = self._manifest.runs[run_id]
+        if run_id in self._roster.runs and (record := self._store.record(run_id)):  # not a search's trial
+            settings = self._roster.runs[run_id]
             failure = None if record.finished or is_running else self._store.failure(run_id)
             status = "FINISHED" if record.finished else "RUNNING" if is_running else "FAILED" if failure else "KILLED"
-            name, tags = run_name(settings, self._manifest.varying), {ID_TAG: run_id, "role": "run"}
+            name, tags = run_name(settings, self._roster.varying), {ID_TAG: run_id, "role": "run"}
             self._send(RunView(record, settings, name, status, failure, tags))
 
     def update_searches(self) -> None:
         """Each is a run with its trials nested under it. A trial that was stopped has no final metrics."""
-        for search in self._manifest.searches(self._store):
+        for search in self._roster.searches(self._store):
             parent = self._update_search(search)
             for number, trial in enumerate(search.counted, start=1):
                 key = f"{search.key}/{trial.run_id}"  # two searches may try the same run

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from mers_ray.common.errors import one_line
-from mers_ray.results.manifest import Manifest
+from mers_ray.results.roster import Roster
 from mers_ray.tracking.location import without_credentials
 from mers_ray.tracking.mirror import Mirror
 
@@ -21,10 +21,10 @@ class Tracker:
     """`active` lists the runs that are under way, and `warn` reaches the user."""
 
     def __init__(
-        self, out: Path, manifest: Manifest, active: Callable[[], Collection[str]], warn: Callable[[str], None]
+        self, out: Path, roster: Roster, active: Callable[[], Collection[str]], warn: Callable[[str], None]
     ) -> None:
-        self._out, self._manifest, self._active, self._warn = out, manifest, active, warn
-        self._run_ids = list(manifest.runs)
+        self._out, self._roster, self._active, self._warn = out, roster, active, warn
+        self._run_ids = list(roster.runs)
         self._pending = dict.fromkeys(self._run_ids)
         self._guard = threading.Lock()
         self._stop = threading.Event()
@@ -58,7 +58,7 @@ class Tracker:
             due, self._pending = [*self._active(), *self._pending], {}
         try:
             if self._mirror is None:
-                self._mirror = Mirror(self._out, self._manifest)
+                self._mirror = Mirror(self._out, self._roster)
                 self.experiment_id = self._mirror.experiment_id
             for run_id in dict.fromkeys(due):
                 self._mirror.update(run_id, run_id in self._active())

@@ -11,7 +11,7 @@ from mers_ray.report.paper import paper_sheets
 from mers_ray.report.results import assemble
 from mers_ray.report.statistics import holm, paired
 from mers_ray.report.tables import metric_sheets, unfinished_sheets
-from mers_ray.results.manifest import Manifest
+from mers_ray.results.roster import Roster
 from tests.support import ROOT, plan_of, write_sweep
 
 
@@ -25,7 +25,7 @@ def results_of(plan, faa):
         for run_id, settings in planned.items()
         if (value := faa(settings)) is not None
     }
-    return assemble(Manifest(name="name", runs=planned), Path(), tracked)
+    return assemble(Roster(name="name", runs=planned), Path(), tracked)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from mers_ray.cli.tuning import grid_keys, open_searches
 from mers_ray.plan.resources import TRIAL_MEMORY
 from mers_ray.report import __main__ as report
 from mers_ray.report import compare, load, trials
-from mers_ray.results.manifest import read_manifest
+from mers_ray.results.roster import read_roster
 from mers_ray.search.best import write_best
 from mers_ray.search.cells import make_cells
 from mers_ray.store.folder import Store
@@ -76,7 +76,7 @@ def end_trials():
 
 
 def searches_in(out):
-    return read_manifest(out / "sweep").searches(Store(out))
+    return read_roster(out / "sweep").searches(Store(out))
 
 
 def test_each_cell_gets_the_same_search_on_validation_data_at_one_seed(searched):

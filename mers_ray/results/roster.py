@@ -25,7 +25,7 @@ class Tuning(BaseModel):
         return self.grid_keys if self.searches else varying
 
 
-class Manifest(BaseModel):
+class Roster(BaseModel):
     name: str  # of the MLflow experiment
     runs: dict[str, dict[str, Any]]  # each run's settings, by its id in the store
     shared: list[str] = []  # the keys of the shared pieces that they need
@@ -44,13 +44,13 @@ def sweep_lock(out: Path, name: str) -> BaseFileLock:
     return Store(out).lock(f"sweep-{digest(name)}")
 
 
-def write_manifest(folder: Path, manifest: Manifest) -> None:
-    write_json(folder / FILE, manifest.model_dump(mode="json"))
+def write_roster(folder: Path, roster: Roster) -> None:
+    write_json(folder / FILE, roster.model_dump(mode="json"))
 
 
-def read_manifest(folder: Path) -> Manifest:
+def read_roster(folder: Path) -> Roster:
     if folder.is_dir() and (content := read_json(folder / FILE)):
-        return Manifest(**content)
+        return Roster(**content)
     sweeps = [str(path.parent) for parent in (folder, folder.parent) for path in parent.glob(f"*/{FILE}")]
     hint = suggest(folder, sweeps) if sweeps else "Run a sweep first, and then name its folder, runs/NAME."
     raise InputError(f"{folder} is not the folder of a sweep. {hint}")
