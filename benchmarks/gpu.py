@@ -36,6 +36,14 @@ SMALL = {
     "embeddings": ["model", "simclr", "vicreg"],
     "buffer_size": 20,
 }
+METHODS = [name for name in registered(Method) if name != "naive"]
+BUDGETED = {key: SMALL[key] for key in ("data", "model")} | {
+    "train": {"batch_size": 16, "lr": 0.01, "deterministic": True},
+    "budget": {"iterations": 12, "micro_batch_size": 8},
+    "sampler": "max_loss",
+    "distillation": "mse",
+    "correction": "bic",
+}
 MERS = {"embeddings": ["model", "simclr", "vicreg"]}
 
 
@@ -51,7 +59,7 @@ def same(first: Run, second: Run) -> bool:
 def checks() -> dict[str, bool]:
     """In deterministic mode, where equal means to the last bit."""
     device, results = set_up_torch(1, HAS_GPU, deterministic=True), {}
-    for job in jobs_for(SMALL, grid={"method": list(registered(Method))}):
+    for job in jobs_for(SMALL, grid={"method": METHODS}) + jobs_for(BUDGETED):
         with scratch() as out:
             use_graphs(False)
             eager = finish(job, out / "eager", device)
@@ -72,14 +80,14 @@ def checks() -> dict[str, bool]:
 
 def step_milliseconds() -> dict[str, dict[str, float]]:
     device, results = set_up_torch(1, HAS_GPU), {"eager": {}, "graph": {}}
-    for job in jobs_for(FULL | MERS, grid={"method": list(registered(Method))}):
+    for job in jobs_for(FULL | MERS, grid={"method": METHODS}):
         for mode, times in results.items():
             use_graphs(mode == "graph")
             with scratch() as out:
                 run = Run(job, Store(out), device)
             work = {job.config.method.name: (run.trainer.fitter, replay_schedule(run, 1))}
             for ssl in job.config.embeddings[1:]:
-                images, training = run.images[job.scenario.train_indices(0)], job.embedding_inputs(ssl, 0)["training"]
+                images, training = run.pixels[job.scenario.train_indices(0)], job.embedding_inputs(ssl, 0)["training"]
                 work[ssl.name] = ssl.fitter(images, training)[1], ssl.schedule(images, training, 0)
             times |= {k: round(1000 * seconds_per_step(*work[k], SECONDS), 2) for k in work if k not in times}
     return results

@@ -35,7 +35,7 @@ def trial() -> dict:
     peaks = {}
     with scratch() as out:
         run = Run(job, Store(out), CPU)
-        images = run.images[job.scenario.train_indices(0)]
+        images = run.pixels[job.scenario.train_indices(0)]
         seconds_per_step(run.trainer.fitter, replay_schedule(run, 1))
         infer(run.network, images[:256])
         peaks["training_and_inference"] = peak_mb()

@@ -46,7 +46,7 @@ def _run(arguments: argparse.Namespace) -> int:
     if not (record := finished_record(store, job)):
         print_failures(console, store, [job], [])
         return FAILED
-    print(json.dumps(result_row(job.config.settings, record)))
+    print(json.dumps(result_row(job.config.settings, record, plan.prices)))
     return FINISHED
 
 

@@ -11,8 +11,8 @@ from rich.filesize import decimal
 from mers_ray.cli.command import FINISHED, exit_code, path_argument
 from mers_ray.cli.terminal import counted
 from mers_ray.common.errors import InputError
+from mers_ray.results.names import run_name
 from mers_ray.results.roster import FILE, Roster, read_roster
-from mers_ray.results.rows import run_name
 from mers_ray.store.folder import Store
 from mers_ray.store.stale import stale_files
 

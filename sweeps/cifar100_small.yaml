@@ -3,7 +3,7 @@
 base:
   data: {name: cifar100, classes: 20, episodes: 4, train_per_class: 250}
   model: {name: resnet18, width: 8, stem_stride: 2}
-  train: {epochs: 10, batch_size: 32, lr: 0.02, lr_step: 7}
+  train: {epochs: 10, batch_size: 32, lr: 0.02, lr_step: 7, precision: fp32}
   ssl: {epochs: 40, batch_size: 128}
 grid:
   method: [er_ace]

@@ -12,7 +12,9 @@ import pytest
 import torch
 from PIL import Image
 
+from mers_ray import Method
 from mers_ray.common.hardware import Hardware
+from mers_ray.common.registry import registered
 from mers_ray.plan.attempt import Attempt
 from mers_ray.plan.jobs import make_jobs
 from mers_ray.plan.planner import make_plan
@@ -29,6 +31,8 @@ TINY = {
     "buffer_size": 8,
 }
 TINY_SSL = {"ssl": {"epochs": 1, "batch_size": 16}}
+BUDGETED = {"budget": {"iterations": 6}, "train": {"lr": 0.05}}
+METHODS = [name for name in registered(Method) if name != "naive"]  # those that draw replay batches
 TIMES = ("train_seconds", "ssl_seconds", "select_seconds", "finished_at")
 
 
@@ -37,6 +41,9 @@ def write_sweep(folder, base=None, file="sweep.yaml", **top):
     merged = dict(TINY)
     for key, value in (base or {}).items():
         merged[key] = merged[key] | value if isinstance(value, dict) and key in merged else value
+    if "budget" in merged:
+        merged["train"] = {key: value for key, value in merged["train"].items() if key != "epochs"}
+        merged["buffer_size"] = base.get("buffer_size", "all")
     path = Path(folder, file)
     path.parent.mkdir(parents=True, exist_ok=True)
     content = {"base": merged, "resources": {"gpus": 0}, **top}

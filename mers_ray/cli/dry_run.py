@@ -40,7 +40,8 @@ def dry_run(plan: Plan, machines: Sequence[Hardware], store: Store, as_json: boo
         return
     console = make_console()
     print_plan(console, plan, machines, runs, status)
-    shared = f"Shared: {counted(sharing.first_episodes, 'first episode')} in place of {runs:,}"
+    start = "pretraining" if all(run.config.data.pretrain_classes for run in plan.runs) else "first episode"
+    shared = f"Shared: {counted(sharing.starts, start)} in place of {runs:,}"
     if sharing.ssl_uses:
         shared += f", and {counted(sharing.ssl_trainings, 'self-supervised training')} in place of {sharing.ssl_uses:,}"
     console.print(f"{shared}.")

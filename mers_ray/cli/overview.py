@@ -13,7 +13,7 @@ from mers_ray.learner.job import Job
 from mers_ray.plan.planner import Plan
 from mers_ray.plan.status import Status
 from mers_ray.results.metrics import final_metrics
-from mers_ray.results.rows import run_name
+from mers_ray.results.names import run_name
 from mers_ray.results.summary import summarise
 from mers_ray.store.folder import Store
 from mers_ray.tracking.location import is_server, runs_page, tracking_uri

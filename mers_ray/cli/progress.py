@@ -13,7 +13,7 @@ from mers_ray.cli.estimate import Estimate
 from mers_ray.cli.terminal import duration
 from mers_ray.learner.job import Job
 from mers_ray.plan.workload import Piece, pieces, pieces_left
-from mers_ray.results.rows import run_name
+from mers_ray.results.names import run_name
 from mers_ray.store.folder import Store
 
 POLL_SECONDS = 0.5
@@ -121,11 +121,11 @@ class Progress:
             if progress and piece.key == progress["stage"]:
                 self._estimate.advance(piece.key, progress["fraction"], progress["seconds"])
                 self._tell(run_id, progress["notes"])
-                if piece.episode >= done and progress["fraction"] < 1:
+                if not piece.is_behind(done) and progress["fraction"] < 1:
                     doing = f"{piece.label} {progress['fraction']:.0%}"
-            if piece.episode < done:
+            if piece.is_behind(done):
                 self._estimate.advance(piece.key, 1.0)
-        return f"  episode {min(done + 1, episodes)}/{episodes} {doing:<13} {self._names[run_id]}"
+        return f"  episode {min(done + 1, episodes)}/{episodes} {doing:<15} {self._names[run_id]}"
 
     def _tell(self, run_id: str, notes: Iterable[str]) -> None:
         """Each note once, since a plug-in's would come from all its runs."""

@@ -68,7 +68,7 @@ class _Session:
         # The same run would diverge again.
         to_do = [job for job in status.unfinished if options.retry_diverged or not store.has_diverged(job.run_id)]
         listed = with_begun_siblings(plan, self.machines, jobs, store)
-        outputs = Outputs(options.out, plan.sweep.name, listed, tuning, examples)
+        outputs = Outputs(options.out, plan, listed, tuning, examples)
         tracker = self.executor.run_jobs(plan, outputs, to_do)
         status = read_status(store, jobs)
         print_results(console, jobs, status, tuning.untuned(outputs.varying))
@@ -81,7 +81,7 @@ class _Session:
         searches = open_searches(plan, cells, Store(self.options.out))  # afresh, now that no other sweep writes them
         records, examples = [one.record for one in searches.values()], [one.example for one in searches.values()]
         tuning = Tuning(searches=[record.key for record in records], grid_keys=grid_keys(cells))
-        outputs = Outputs(self.options.out, plan.sweep.name, [], tuning, examples)
+        outputs = Outputs(self.options.out, plan, [], tuning, examples)
         self.console.print(describe_searches(plan, cells))
         search(self.console, self.executor, plan, outputs, list(searches.values()))
         found = {cell: one.record.winner.values for cell, one in searches.items() if one.record.winner}

@@ -11,6 +11,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
+from mers_ray.results.names import size_order
 from mers_ray.results.summary import Table
 
 
@@ -46,8 +47,8 @@ def chatter_to(log: Path | None) -> Iterator[Console]:
 
 def print_tables(console: Console, tables: dict[str, Table], metric: str) -> None:
     for name, table in tables.items():
-        sizes = sorted({size for cells in table.values() for size in cells})
-        shown = RichTable("selector", box=box.SIMPLE_HEAD, show_edge=False)
+        sizes = sorted({size for cells in table.values() for size in cells}, key=size_order)
+        shown = RichTable("arm", box=box.SIMPLE_HEAD, show_edge=False)
         for size in sizes:
             shown.add_column(f"buffer {size}", justify="right")
         for arm, cells in table.items():

@@ -9,7 +9,8 @@ from mers_ray.cli.outputs import Outputs
 from mers_ray.cli.terminal import counted
 from mers_ray.plan.jobs import make_jobs, prepare
 from mers_ray.plan.planner import Plan
-from mers_ray.results.rows import described, varying_keys
+from mers_ray.results.names import described
+from mers_ray.results.rows import varying_keys
 from mers_ray.search.cells import Cell
 from mers_ray.search.state import Search
 from mers_ray.store.folder import Store

@@ -47,10 +47,10 @@ class RunTrainable(tune.Trainable):
             if not is_disk_full(error):
                 record_failure(self._store, ticket.run_id, error)
             return {"episode": episode - 1, "done": True, "disk_full": is_disk_full(error)}
-        matrix = [stored.accuracy for stored in record.episodes[:episode]]
+        scores = search_scores(record.episodes[:episode], self.config.get("metric", "faa"))
         if done := record.finished and episode == len(record.episodes):
             self.cleanup()
-        return {"episode": episode, "score": search_scores(matrix, self.config.get("metric", "faa"))[-1], "done": done}
+        return {"episode": episode, "score": scores[-1], "done": done}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.cleanup()

@@ -1,4 +1,4 @@
-"""The one door for data sets, methods, embeddings and selectors, built in or plugged in."""
+"""The one door for data sets and algorithms, built in or plugged in."""
 
 import importlib
 import pkgutil
@@ -15,6 +15,7 @@ BUILT_IN_PACKAGES = {
     "method": "mers_ray.methods",
     "embeddings": "mers_ray.embeddings",
     "selector": "mers_ray.selectors",
+    **dict.fromkeys(("sampler", "distillation", "correction"), "mers_ray.budgeted"),
 }
 
 
@@ -44,7 +45,9 @@ def register(name: str) -> Callable[[type[C]], type[C]]:
 
     def add(cls: type[C]) -> type[C]:
         if getattr(cls, "section", None) not in _registered:
-            raise InputError(f"{cls.__name__} must derive from Dataset, Method, Embedding or Selector")
+            raise InputError(
+                f"{cls.__name__} must derive from Dataset, Method, Embedding, Selector or another such class"
+            )
         if not cls.__module__.startswith("mers_ray."):
             _import_built_ins(cls.section)
         if taken := _registered[cls.section].get(_spelling(name)):

@@ -16,6 +16,9 @@ class Usage:
 
     embeddings: tuple[str, ...] = ()
     admits_new_classes: bool = False
+    is_naive: bool = False
+    distils: bool = False
+    pretrains: bool = False
 
 
 class Settings(BaseModel):

@@ -4,23 +4,29 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from mers_ray.common.registry import Component
+from mers_ray.common.settings import Usage
+from mers_ray.data.images import ImageFiles
 
 
 @dataclass(frozen=True)
 class Splits:
     """Images are uint8, N × height × width (× channels); labels index `class_names`."""
 
-    train_images: np.ndarray
+    train_images: np.ndarray | ImageFiles
     train_labels: np.ndarray
-    test_images: np.ndarray
+    test_images: np.ndarray | ImageFiles
     test_labels: np.ndarray
     class_names: Sequence[str]
+    train_times: np.ndarray | None = None  # numbers or dates, for a `time` stream
+    validation_images: np.ndarray | ImageFiles | None = None  # for corrections that are fitted
+    validation_labels: np.ndarray | None = None
+    pretrain_classes: int = 0  # the first so many classes are no part of the stream
 
 
 class Dataset(Component):
@@ -28,6 +34,8 @@ class Dataset(Component):
     class_count: ClassVar[int | None] = None  # if known, episodes are checked without the data
 
     episodes: PositiveInt = 10
+    stream: Literal["class", "data", "time"] = "class"
+    pretrain_classes: NonNegativeInt = 0
     classes: PositiveInt | None = None
     class_order: Literal["canonical", "seed"] | NonNegativeInt | tuple[int | str, ...] = "canonical"
     train_per_class: PositiveInt | None = None
@@ -44,9 +52,14 @@ class Dataset(Component):
         """Whether `load` would succeed without a download."""
         return True
 
-    def files(self) -> Iterable[Path] | None:
+    def files(self) -> Iterable[str | Path] | None:
         """The files that `load` reads: its result is reused while they stand. None loads for every command."""
         return None
+
+    def used_settings(self, usage: Usage) -> dict[str, Any]:
+        if self.stream == "class" or isinstance(self.class_order, tuple):
+            return dict(self)
+        return {key: value for key, value in self if key != "class_order"}
 
 
 # These choose among the loaded images or augment them, so loading does not depend on them.

@@ -1,26 +1,28 @@
-"""Decoded images in the user's cache: made once, memory-mapped by every run, and named by content."""
+"""Decoded images in the user's cache: made once, read by every run, and named by content."""
 
 import hashlib
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from zipfile import BadZipFile
 
 import numpy as np
 from filelock import FileLock
-from PIL import Image
 
 from mers_ray.common.errors import SettingError
 from mers_ray.data.base import SCENARIO_SETTINGS, Dataset, Splits, cache_folder
-from mers_ray.data.images import allocate, fit
+from mers_ray.data.decoding import state_of_files, write_images
+from mers_ray.data.images import ImageFiles
+from mers_ray.data.pixels import Images, open_images
 from mers_ray.store.code import code_digest
 from mers_ray.store.files import atomic_write, digest, read_json, write_json
 
-SPLITS = ("train", "test")
-ARRAYS = ("images", "labels", "hashes")
+SPLITS = ("train", "test", "validation")
 
 
 @dataclass(frozen=True)
 class Split:
-    images: np.ndarray  # uint8, N × height × width × channels
+    images: Images
     labels: np.ndarray
     hashes: np.ndarray  # 16 bytes for each image, so that any subset has a quick fingerprint
 
@@ -34,7 +36,10 @@ class Decoded:
     key: str
     train: Split
     test: Split
+    validation: Split  # most data sets leave it empty
+    time_ranks: np.ndarray  # of the training images, or empty
     class_names: list[str]
+    pretrain_classes: int
 
 
 def source_key(dataset: Dataset) -> str:
@@ -46,64 +51,83 @@ def open_decoded(dataset: Dataset, known_key: str | None = None) -> Decoded:
     """A worker passes the key that the planner found, and so does not look at the source files again."""
     if known_key and (decoded := _read(known_key)):
         return decoded
-    index = cache_folder() / "decoded" / f"{source_key(dataset)}.json"
+    index = _folder(f"{source_key(dataset)}.json")
     index.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(index.with_suffix(".lock")):
-        entry, files = read_json(index), _state_of_files(dataset)
+        entry, files = read_json(index), _state(dataset)
         if entry and files and entry["files"] == files and (decoded := _read(entry["key"])):
             return decoded
-        key = _write(dataset, dataset.load())
-        write_json(index, {"files": files or _state_of_files(dataset), "key": key})
+        key = _write(dataset, dataset.load(), index.with_suffix(".unfinished"))
+        write_json(index, {"files": files or _state(dataset), "key": key})
     decoded = _read(key)
     assert decoded is not None
     return decoded
 
 
-def _state_of_files(dataset: Dataset) -> str | None:
+def _state(dataset: Dataset) -> str | None:
     files = dataset.files() if dataset.is_present() else None
-    if files is None:
-        return None
-    # The change time moves even when a copy keeps a file's size and modification time.
-    states = [(str(path), path.stat()) for path in files if path.exists()]
-    listing = sorted((path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in states)
-    return digest([listing, code_digest(_as_split)])
+    return None if files is None else digest([state_of_files(files), code_digest(write_images)])
 
 
-def _path(key: str, name: str) -> Path:
-    return cache_folder() / "decoded" / key / name
+def _folder(key: str) -> Path:
+    return cache_folder() / "decoded" / key
 
 
 def _read(key: str) -> Decoded | None:
-    if not (about := read_json(_path(key, "classes.json"))):
+    if not (about := read_json(_folder(key) / "about.json")):
         return None
     try:
-        # Copy-on-write, because torch wants writable arrays. Nothing writes, so the pages stay shared.
-        train, test = (
-            Split(*(np.load(_path(key, f"{split}_{array}.npy"), mmap_mode="c") for array in ARRAYS)) for split in SPLITS
-        )
-    except (FileNotFoundError, ValueError, EOFError):
+        with np.load(_folder(key) / "index.npz") as index:
+            train, test, validation = (
+                Split(open_images(_folder(key) / f"{name}.npy"), index[f"{name}_labels"], index[f"{name}_hashes"])
+                for name in SPLITS
+            )
+            return Decoded(key, train, test, validation, index["time_ranks"], **about)
+    except (FileNotFoundError, ValueError, EOFError, BadZipFile):
         return None
-    return Decoded(key, train, test, about["names"])
 
 
-def _write(dataset: Dataset, loaded: Splits) -> str:
+def _write(dataset: Dataset, loaded: Splits, unfinished: Path) -> str:
     names = [str(name) for name in loaded.class_names]
-    train = _as_split(dataset, loaded.train_images, loaded.train_labels, len(names))
-    test = _as_split(dataset, loaded.test_images, loaded.test_labels, len(names))
-    if train.images.shape[1:] != test.images.shape[1:]:
-        raise SettingError("data.name", f"'{dataset.name}' has training and test images of different shapes.")
-    key = digest([names, *([split.fingerprint(slice(None)), split.labels.tolist()] for split in (train, test))])
+    splits = _checked_splits(dataset, loaded)
+    index = {"time_ranks": np.unique([] if loaded.train_times is None else loaded.train_times, return_inverse=True)[1]}
+    if loaded.train_times is not None and len(index["time_ranks"]) != len(loaded.train_images):
+        raise SettingError("data.name", f"'{dataset.name}' must give each training image one time, or give none.")
+    unfinished.mkdir(exist_ok=True)
+    for name, (images, labels) in splits.items():
+        index[f"{name}_labels"] = labels
+        index[f"{name}_hashes"] = write_images(unfinished / f"{name}.npy", images, dataset.image_size)
+    about = {"class_names": names, "pretrain_classes": loaded.pretrain_classes}
+    contents = [hashlib.sha256(array.tobytes()).hexdigest() for array in index.values()]
+    key = digest([about, contents, dataset.image_size or splits["train"][0].shape[1:]])
     if _read(key) is None:
-        for split_name, split in zip(SPLITS, (train, test), strict=True):
-            for array in ARRAYS:
-                with atomic_write(_path(key, f"{split_name}_{array}.npy")) as file:
-                    np.save(file, getattr(split, array))
-        write_json(_path(key, "classes.json"), {"names": names})
+        with atomic_write(_folder(key) / "index.npz") as file:
+            np.savez(file, allow_pickle=False, **index)
+        for name in SPLITS:
+            (unfinished / f"{name}.npy").replace(_folder(key) / f"{name}.npy")
+        write_json(_folder(key) / "about.json", about)
+    shutil.rmtree(unfinished)
     return key
 
 
-def _as_split(dataset: Dataset, images: np.ndarray, labels: np.ndarray, class_count: int) -> Split:
-    images, labels = np.ascontiguousarray(images), np.asarray(labels)
+def _checked_splits(dataset: Dataset, loaded: Splits) -> dict[str, tuple[np.ndarray | ImageFiles, np.ndarray]]:
+    splits = {}
+    for name in SPLITS:
+        images, labels = getattr(loaded, f"{name}_images"), getattr(loaded, f"{name}_labels")
+        if images is None:
+            images, labels = np.zeros((0, *loaded.train_images[:1].shape[1:]), dtype=np.uint8), []
+        if not isinstance(images, ImageFiles):
+            images = _checked_array(dataset, np.asarray(images))
+        labels, classes = np.asarray(labels), len(loaded.class_names)
+        if labels.shape != (len(images),) or not np.isin(labels, np.arange(classes)).all():
+            raise SettingError("data.name", f"'{dataset.name}' must give each image one label from 0 to {classes - 1}.")
+        splits[name] = images, labels.astype(np.int64)
+    if len({images.shape[3 if dataset.image_size else 1 :] for images, _ in splits.values()}) > 1:
+        raise SettingError("data.name", f"'{dataset.name}' has training and test images of different shapes.")
+    return splits
+
+
+def _checked_array(dataset: Dataset, images: np.ndarray) -> np.ndarray:
     images = images[..., None] if images.ndim == 3 else images
     if images.dtype != np.uint8 or images.ndim != 4 or images.shape[3] not in (1, 3):
         raise SettingError(
@@ -111,13 +135,4 @@ def _as_split(dataset: Dataset, images: np.ndarray, labels: np.ndarray, class_co
             f"'{dataset.name}' gave {images.dtype} images of shape {images.shape}. "
             "They must be uint8, N × height × width, with 1 or 3 channels last.",
         )
-    if labels.shape != (len(images),) or not np.isin(labels, np.arange(class_count)).all():
-        raise SettingError("data.name", f"'{dataset.name}' must give each image one label from 0 to {class_count - 1}.")
-    if (side := dataset.image_size) and images.shape[1:3] != (side, side):
-        resized = allocate(len(images), side, side, images.shape[3])
-        for source, target in zip(images, resized, strict=True):
-            image = Image.fromarray(source if source.shape[2] == 3 else source[..., 0])
-            target[:] = fit(image, side, side).reshape(target.shape)
-        images = resized
-    hashes = b"".join(hashlib.sha256(image.data).digest()[:16] for image in images)
-    return Split(images, labels.astype(np.int64), np.frombuffer(hashes, dtype=np.uint8).reshape(-1, 16))
+    return images

@@ -32,7 +32,7 @@ class Downloaded(Dataset):
         return self._is_complete(self.folder)
 
     def files(self) -> list[Path]:
-        return [path for path in self.folder.rglob("*") if path.is_file()]
+        return sorted(path for path in self.folder.rglob("*") if path.is_file())
 
     def load(self) -> Splits:
         if self.root is None and self.folder.is_relative_to(cache_folder()):

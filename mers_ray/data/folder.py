@@ -8,7 +8,7 @@ import numpy as np
 from mers_ray.common.errors import SettingError
 from mers_ray.common.registry import register
 from mers_ray.data.base import Dataset, Splits
-from mers_ray.data.images import decode, image_files, is_hidden, is_image
+from mers_ray.data.images import as_one_size, image_files, is_hidden, is_image
 
 TEST_FOLDERS = ("test", "val", "valid", "validation")
 LAYOUT = "The layout is ROOT/train/CLASS/IMAGE and ROOT/test/CLASS/IMAGE (or val/)."
@@ -24,10 +24,10 @@ class Folder(Dataset):
         return self.root.exists()
 
     def files(self) -> list[Path]:
-        return [path for split in self._listing() for paths in split.values() for path in paths]
+        return [path for split in self._listing() for name in sorted(split) for path in split[name]]
 
     def load(self) -> Splits:
-        return decode_splits(*self._listing(), self.image_size)
+        return labelled_splits(*self._listing(), self.image_size)
 
     def _listing(self) -> tuple[FilesByClass, FilesByClass]:
         if not self.root.is_dir():
@@ -51,7 +51,7 @@ def images_by_class(folder: Path) -> FilesByClass:
     return {unicodedata.normalize("NFC", path.name): image_files(path) for path in classes}
 
 
-def decode_splits(train: FilesByClass, test: FilesByClass, side: int | None) -> Splits:
+def labelled_splits(train: FilesByClass, test: FilesByClass, side: int | None) -> Splits:
     """Labels follow the sorted class names."""
     names = sorted(train.keys() | test.keys())
     for kind, split in ("training", train), ("test", test):
@@ -61,8 +61,8 @@ def decode_splits(train: FilesByClass, test: FilesByClass, side: int | None) -> 
                 f"no {kind} images for the class {', '.join(map(repr, missing[:10]))}. "
                 "Every class needs images in both splits.",
             )
-    images = decode([path for split in (train, test) for name in names for path in split[name]], side)
+    images = as_one_size([[path for name in names for path in split[name]] for split in (train, test)], side)
     train_labels, test_labels = (
         np.repeat(np.arange(len(names)), [len(split[name]) for name in names]) for split in (train, test)
     )
-    return Splits(images[: len(train_labels)], train_labels, images[len(train_labels) :], test_labels, names)
+    return Splits(images[0], train_labels, images[1], test_labels, names)

@@ -1,12 +1,13 @@
-"""Finding image files, and decoding them to one array."""
+"""Finding image files, and decoding them."""
 
 import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+import joblib
 import numpy as np
-import psutil
 from PIL import Image, ImageOps
 
 from mers_ray.common.errors import SettingError, one_line
@@ -18,6 +19,31 @@ IMAGE_ENDINGS = frozenset(
 # Photographs that Pillow cannot decode. They are refused by name, since skipping them would lose data.
 UNREADABLE_ENDINGS = frozenset({".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw"})
 LARGEST_DEFAULT_SIDE = 224
+SMALLEST_SIDE_FOR_THREADS = 100  # smaller images spend their time in Python, where threads only get in the way
+
+
+class ImageFiles:
+    """Stands in for a uint8 array of RGB images. A slice of it decodes them."""
+
+    def __init__(self, paths: Sequence[str | Path], width: int, height: int) -> None:
+        self.paths, self.shape = paths, (len(paths), height, width, 3)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, part: slice) -> np.ndarray:
+        with ThreadPoolExecutor(joblib.cpu_count() if self.shape[1] >= SMALLEST_SIDE_FOR_THREADS else 1) as pool:
+            return np.stack(list(pool.map(self._decode, self.paths[part])))
+
+    def _decode(self, path: str | Path) -> np.ndarray:
+        with _opened(path) as image:
+            return fit(_as_rgb(ImageOps.exif_transpose(image)), self.shape[2], self.shape[1])
+
+
+def as_one_size(splits: Sequence[Sequence[str | Path]], side: int | None) -> list[ImageFiles]:
+    """At `side`, the size that all share, or the median shorter side (224 at most)."""
+    size = (side, side) if side else _default_size([path for paths in splits for path in paths])
+    return [ImageFiles(paths, *size) for paths in splits]
 
 
 def is_hidden(name: str) -> bool:
@@ -38,33 +64,12 @@ def image_files(folder: Path) -> list[Path]:
     return list(filter(is_image, found))
 
 
-def decode(paths: Sequence[Path], side: int | None) -> np.ndarray:
-    """RGB images of one size: `side`, the size that all share, or the median shorter side (224 at most)."""
-    width, height = (side, side) if side else _default_size(paths)
-    images = allocate(len(paths), height, width, 3)
-    for index, path in enumerate(paths):
-        with _opened(path) as image:
-            images[index] = fit(_as_rgb(ImageOps.exif_transpose(image)), width, height)
-    return images
-
-
-def allocate(*shape: int) -> np.ndarray:
-    needed, available = int(np.prod(shape)), psutil.virtual_memory().total
-    if needed > available:
-        raise SettingError(
-            "data.image_size",
-            f"{shape[0]:,} images of {shape[2]}×{shape[1]} pixels need {needed / 2**30:.0f} GiB, "
-            f"and this machine has {available / 2**30:.0f}. Set a smaller size.",
-        )
-    return np.empty(shape, dtype=np.uint8)
-
-
 def fit(image: Image.Image, width: int, height: int) -> np.ndarray:
     """Scale to cover the size, and crop the centre."""
     return np.asarray(image if image.size == (width, height) else ImageOps.fit(image, (width, height)))
 
 
-def _default_size(paths: Sequence[Path]) -> tuple[int, int]:
+def _default_size(paths: Sequence[str | Path]) -> tuple[int, int]:
     sizes = []
     for path in paths:
         with _opened(path) as image:
@@ -86,7 +91,7 @@ def _as_rgb(image: Image.Image) -> Image.Image:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: str | Path) -> Iterator[Image.Image]:
     try:
         with Image.open(path) as image:
             yield image

@@ -4,108 +4,134 @@ from functools import cached_property
 
 import numpy as np
 
-from mers_ray.common.errors import SettingError, suggest
+from mers_ray.common.errors import SettingError
 from mers_ray.common.randomness import stream
 from mers_ray.data.base import Dataset
 from mers_ray.data.decoded import Decoded
+from mers_ray.data.order import class_order
 from mers_ray.store.files import digest
+
+PRETRAINING = -1  # the episode, before the first, in which the pretraining classes arrive
 
 
 class Scenario:
     def __init__(self, dataset: Dataset, decoded: Decoded, seed: int) -> None:
-        self.decoded = decoded
-        self.episodes = dataset.episodes
-        order = class_order(dataset, decoded.class_names, seed)
-        self.class_names = [decoded.class_names[label] for label in order]
+        self.decoded, self.episodes, self.pretrain_classes = decoded, dataset.episodes, dataset.pretrain_classes
+        self.classes_recur = dataset.stream != "class"
         self.image_shape: tuple[int, ...] = decoded.train.images.shape[1:]
         self.padding = min(self.image_shape[:2]) // 8 if dataset.crop_padding is None else dataset.crop_padding
         self.flip = dataset.flip
+        self.train_split, self.test_split = decoded.train, decoded.train if dataset.validation else decoded.test
 
-        # For each class, indices into `train_split` and `test_split`.
-        self.train = [np.flatnonzero(decoded.train.labels == c)[: dataset.train_per_class] for c in order]
-        self.train_split = decoded.train
-        if dataset.validation:
-            self.test_split = decoded.train
-            parts = [_hold_out(indices, dataset.validation) for indices in self.train]
-            self.train, self.test = [kept for kept, _ in parts], [held for _, held in parts]
-        else:
-            self.test_split = decoded.test
-            self.test = [np.flatnonzero(decoded.test.labels == c)[: dataset.test_per_class] for c in order]
-        for name, train, test in zip(self.class_names, self.train, self.test, strict=True):
-            if not (len(train) and len(test)):
-                raise SettingError(
-                    "data.validation" if dataset.validation else "data.name",
-                    f"the class '{name}' has {len(train)} images to train on and {len(test)} to score on. "
-                    "It needs both.",
-                )
+        order = class_order(dataset, decoded.class_names, decoded.pretrain_classes, seed)
+        train, test = _samples(dataset, decoded, order)
+        arrivals = _arrivals(dataset, decoded, train, seed)
+        by_arrival = np.argsort([episodes.min() for episodes in arrivals], kind="stable")
+        self.class_names = [decoded.class_names[order[c]] for c in by_arrival]
+        # For each class, indices into its split. Training images are in their order of arrival.
+        self.train = [train[c][np.argsort(arrivals[c], kind="stable")] for c in by_arrival]
+        self.test = [test[c] for c in by_arrival]
+        self.validation = by_class(decoded.validation.labels, [order[c] for c in by_arrival])
+        new = [np.bincount(arrivals[c] + 2, minlength=self.episodes + 2) for c in by_arrival]
+        self._counts = np.cumsum(new, axis=1).T
+        if not sum(map(len, self.test[self.pretrain_classes : self.classes(0).stop])):
+            raise SettingError("data.episodes", "the first episode's classes have no image to score on. Use fewer.")
+
+    @property
+    def all_episodes(self) -> range:
+        return range(PRETRAINING if self.pretrain_classes else 0, self.episodes)
+
+    def counts(self, episode: int) -> np.ndarray:
+        """For each class, how many training images have arrived up to and in the episode."""
+        return self._counts[episode + 2]
 
     def classes(self, episode: int) -> range:
-        size = len(self.class_names) // self.episodes
-        return range(episode * size, (episode + 1) * size)
+        """Those that arrive for the first time."""
+        return range(np.count_nonzero(self.counts(episode - 1)), np.count_nonzero(self.counts(episode)))
+
+    def present(self, episode: int) -> list[int]:
+        """The classes of the episode's images."""
+        return np.flatnonzero(self.counts(episode) > self.counts(episode - 1)).tolist()
+
+    def positions(self, episode: int, label: int) -> np.ndarray:
+        """Of the episode's images, among the training images of a class."""
+        return np.arange(self.counts(episode - 1)[label], self.counts(episode)[label])
 
     def train_indices(self, episode: int) -> np.ndarray:
         """Class by class."""
-        return np.concatenate([self.train[c] for c in self.classes(episode)])
+        return np.concatenate([self.train[c][self.positions(episode, c)] for c in self.present(episode)])
 
     @cached_property
-    def image_fingerprints(self) -> list[str]:
+    def labels(self) -> np.ndarray:
+        """For each image of the training split, its class here."""
+        labels = np.full(len(self.train_split.labels), -1)
+        for label, indices in enumerate(self.train):
+            labels[indices] = label
+        return labels
+
+    @cached_property
+    def arrivals(self) -> np.ndarray:
+        """For each image of the training split, its episode."""
+        arrivals = np.full(len(self.train_split.labels), self.episodes)
+        for label, indices in enumerate(self.train):
+            arrivals[indices] = np.repeat(np.arange(PRETRAINING, self.episodes), np.diff(self._counts[:, label]))
+        return arrivals
+
+    @cached_property
+    def image_fingerprints(self) -> dict[int, str]:
         """Of each episode's training images, without labels."""
-        return [self.train_split.fingerprint(self.train_indices(e)) for e in range(self.episodes)]
+        return {e: self.train_split.fingerprint(self.train_indices(e)) for e in self.all_episodes}
 
     @cached_property
-    def episode_fingerprints(self) -> list[str]:
+    def episode_fingerprints(self) -> dict[int, str]:
         """Of each episode's labelled training and test images."""
-        by_class = [
-            (self.train_split.fingerprint(train), self.test_split.fingerprint(test))
-            for train, test in zip(self.train, self.test, strict=True)
-        ]
-        return [digest([by_class[c] for c in self.classes(e)]) for e in range(self.episodes)]
+        tests, fingerprints = [self.test_split.fingerprint(test) for test in self.test], {}
+        for episode in self.all_episodes:
+            if self.classes_recur or episode == PRETRAINING:
+                new, indices = self.classes(episode), self.train_indices(episode)
+                # A pretrained classifier knows its classes by name.
+                names = self.class_names[: new.stop] if episode == PRETRAINING else []
+                parts = [self.image_fingerprints[episode], self.labels[indices].tolist(), tests[new.start : new.stop]]
+                fingerprints[episode] = digest([parts, names])
+            else:
+                parts = [(self.train_split.fingerprint(self.train[c]), tests[c]) for c in self.classes(episode)]
+                fingerprints[episode] = digest(parts)
+        return fingerprints
+
+    @cached_property
+    def has_validation(self) -> bool:
+        """Whether the data set has validation images of its own for every class."""
+        return all(map(len, self.validation))
+
+    @cached_property
+    def validation_fingerprint(self) -> str:
+        return digest([self.decoded.validation.fingerprint(indices) for indices in self.validation])
 
 
-def class_order(dataset: Dataset, names: list[str], seed: int) -> list[int]:
-    """The data set's labels in their order of arrival."""
-    order = dataset.class_order
-    labels = _listed(order, names) if isinstance(order, tuple) else list(range(len(names)))
-    labels = labels[: count_classes(dataset, len(names))]
-    if order == "seed" or isinstance(order, int):
-        return stream(seed if order == "seed" else int(order), "class order").permutation(labels).tolist()
-    return labels
+def by_class(labels: np.ndarray, classes: list[int]) -> list[np.ndarray]:
+    """For each of `classes`, where it stands in `labels`."""
+    order = np.argsort(labels, kind="stable")
+    starts, stops = (np.searchsorted(labels[order], classes, side) for side in ("left", "right"))
+    return [order[start:stop] for start, stop in zip(starts, stops, strict=True)]
 
 
-def count_classes(dataset: Dataset, available: int | None) -> int | None:
-    """How many classes the run has, if that is known. Refuses episodes that cannot be formed."""
-    if isinstance(dataset.class_order, tuple):
-        available = len(dataset.class_order)
-    if dataset.classes and available is not None and dataset.classes > available:
-        raise SettingError("data.classes", f"there are only {available} classes. Set {available} or fewer.")
-    count = dataset.classes or available
-    if count is not None and count < 2:
-        key = "data.classes" if dataset.classes else "data"
-        raise SettingError(key, f"a classifier needs at least 2 classes, and there are {count}.")
-    if count is not None and count % dataset.episodes:
-        divisors = ", ".join(str(d) for d in range(1, count + 1) if count % d == 0)
-        raise SettingError(
-            "data.episodes",
-            f"{count} classes do not split into {dataset.episodes} equal episodes. "
-            f"Choose from {divisors}, or change data.classes.",
-        )
-    return count
-
-
-def _listed(order: tuple[int | str, ...], names: list[str]) -> list[int]:
-    key, labels = "data.class_order", []
-    for item in order:
-        if isinstance(item, str) and item not in names:
-            raise SettingError(key, f"there is no class '{item}'. {suggest(item, names)}")
-        if isinstance(item, int) and str(item) in names and names.index(str(item)) != item:
-            raise SettingError(key, f"{item} could be a class's name or its position. Put names in quotes.")
-        if isinstance(item, int) and not 0 <= item < len(names):
-            raise SettingError(key, f"there is no class {item}. Positions run from 0 to {len(names) - 1}.")
-        label = names.index(item) if isinstance(item, str) else item
-        if label in labels:
-            raise SettingError(key, f"the class {item!r} is listed twice. Remove one.")
-        labels.append(label)
-    return labels
+def _samples(dataset: Dataset, decoded: Decoded, order: list[int]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Each class's images to train on, and to score on."""
+    train = [indices[: dataset.train_per_class] for indices in by_class(decoded.train.labels, order)]
+    if dataset.validation:
+        parts = [_hold_out(indices, dataset.validation) for indices in train]
+        train, test = [kept for kept, _ in parts], [held for _, held in parts]
+    else:
+        test = [indices[: dataset.test_per_class] for indices in by_class(decoded.test.labels, order)]
+    for place, (label, trained, scored) in enumerate(zip(order, train, test, strict=True)):
+        # Where classes recur, all are scored together, and a rare one may have no test image.
+        if not len(trained) or not (len(scored) or (dataset.stream != "class" and place >= dataset.pretrain_classes)):
+            raise SettingError(
+                "data.validation" if dataset.validation else "data.name",
+                f"the class '{decoded.class_names[label]}' has {len(trained)} images to train on and "
+                f"{len(scored)} to score on. It needs both.",
+            )
+    return train, test
 
 
 def _hold_out(indices: np.ndarray, fraction: float) -> tuple[np.ndarray, np.ndarray]:
@@ -113,3 +139,22 @@ def _hold_out(indices: np.ndarray, fraction: float) -> tuple[np.ndarray, np.ndar
     shuffled = stream(0, "validation").permutation(indices)
     count = max(1, round(fraction * len(indices)))
     return np.sort(shuffled[count:]), np.sort(shuffled[:count])
+
+
+def _arrivals(dataset: Dataset, decoded: Decoded, train: list[np.ndarray], seed: int) -> list[np.ndarray]:
+    """For each class, the episode of each of its training images."""
+    before = [np.full(len(indices), PRETRAINING) for indices in train[: dataset.pretrain_classes]]
+    train = train[dataset.pretrain_classes :]
+    if dataset.stream == "class":
+        return before + [np.full(len(indices), c * dataset.episodes // len(train)) for c, indices in enumerate(train)]
+    images = np.concatenate(train)
+    if len(images) < dataset.episodes:
+        raise SettingError("data.episodes", f"the stream has only {len(images)} images. Use fewer episodes.")
+    order = stream(seed if dataset.stream == "data" else 0, "stream").permutation(len(images))
+    if dataset.stream == "time":
+        if not len(decoded.time_ranks):
+            raise SettingError("data.stream", f"'{dataset.name}' has no timestamps. A manifest can have them.")
+        # Images of one time stay shuffled. In file order, coarse times would bring them class by class.
+        order = order[np.argsort(decoded.time_ranks[images[order]], kind="stable")]
+    episodes = np.argsort(order) * dataset.episodes // len(images)
+    return before + np.split(episodes, np.cumsum([len(indices) for indices in train])[:-1])

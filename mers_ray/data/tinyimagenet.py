@@ -7,7 +7,7 @@ from typing import ClassVar
 from mers_ray.common.registry import register
 from mers_ray.data.base import Splits
 from mers_ray.data.downloaded import Downloaded
-from mers_ray.data.folder import decode_splits, images_by_class
+from mers_ray.data.folder import images_by_class, labelled_splits
 
 URL = "https://cs231n.stanford.edu/tiny-imagenet-200.zip"
 MD5 = "90528d7ca1a48142e341f4ef8d21d0de"
@@ -28,4 +28,4 @@ class TinyImageNet(Downloaded):
         lines = (folder / "val" / "val_annotations.txt").read_text(encoding="utf-8-sig").splitlines()
         for name, label, *_box in sorted(filter(None, map(str.split, lines))):
             validation[label].append(folder / "val" / "images" / name)
-        return decode_splits(images_by_class(folder / "train"), validation, self.image_size)
+        return labelled_splits(images_by_class(folder / "train"), validation, self.image_size)

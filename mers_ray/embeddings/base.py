@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from mers_ray.common.registry import Component
 from mers_ray.common.settings import Settings
 from mers_ray.store.stage import Stage
-from mers_ray.training.inference import infer, inference_flops
+from mers_ray.training.flops import inference_flops
+from mers_ray.training.inference import infer
 from mers_ray.training.networks import Classifier, ModelSettings
 
 
@@ -71,7 +72,12 @@ class Embedding(Component):
 
     section: ClassVar[str] = "embeddings"
     needs: ClassVar[tuple[Literal["classifier", "seed", "training"], ...]] = ()
+    each_image_alone: ClassVar[bool] = False  # then images that stream from disk may come a part at a time
 
     def embed(self, images: Tensor, context: EmbeddingContext) -> Tensor:
         """One vector for each of the episode's training images, which are uint8, N × H × W × C."""
         raise NotImplementedError(f"the embedding '{self.name}' needs an embed() method")
+
+    def cost(self, example: Tensor, count: int, training: Training) -> int:
+        """For `equal_compute`: the FLOPs of `embed` for `count` images like `example`, without doing it."""
+        raise NotImplementedError(f"the embedding '{self.name}' needs a cost() method")

@@ -9,6 +9,7 @@ from mers_ray.embeddings.base import Embedding, EmbeddingContext
 @register("model")
 class ModelFeatures(Embedding):
     needs = ("classifier",)
+    each_image_alone = True
 
     def embed(self, images: Tensor, context: EmbeddingContext) -> Tensor:
         return context.features(context.classifier.backbone, images)

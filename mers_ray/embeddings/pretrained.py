@@ -27,6 +27,8 @@ class Preprocess(nn.Module):
 
 
 class Pretrained(Embedding):
+    each_image_alone = True
+
     image_size: PositiveInt | None = None  # smaller than the network's own is faster
 
     def network(self) -> nn.Module:

@@ -12,9 +12,10 @@ from mers_ray.data.augment import to_float
 from mers_ray.embeddings.base import Embedding, EmbeddingContext, SslSettings, Training
 from mers_ray.embeddings.views import ViewRecipe, draw_views, make_views
 from mers_ray.training.fit import Fitter, Schedule
+from mers_ray.training.flops import inference_flops
 from mers_ray.training.networks import Backbone, autocast, place
 from mers_ray.training.optimizer import Lars
-from mers_ray.training.sampling import epoch_batches
+from mers_ray.training.sampling import epoch_batches, steps_per_epoch
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 AreaShare = Annotated[float, Field(gt=0, le=1)]
@@ -48,6 +49,11 @@ class SelfSupervised(Embedding):
         context.flops += fitter.fit(self.schedule(images, context.training, context.seed), context.stage)
         return backbone
 
+    def cost(self, example: Tensor, count: int, training: Training) -> int:
+        images = example.expand(count, -1, -1, -1)
+        (backbone, fitter), schedule = self.fitter(images, training), self.schedule(images, training, 0)
+        return fitter.step_cost(schedule.example()[0]).total * schedule.steps + inference_flops(backbone, images)
+
     def fitter(self, images: Tensor, training: Training) -> tuple[Backbone, Fitter]:
         from_scratch = training.model.model_copy(update={"pretrained": False})
         backbone = Backbone(from_scratch, tuple(images.shape[1:]), training.bf16)
@@ -80,7 +86,8 @@ class SelfSupervised(Embedding):
             return np.concatenate([indices[..., None], views], axis=-1)
 
         peak = self.lr * batch_size / REFERENCE_BATCH
-        return Schedule(training.ssl.epochs, draw, lambda done: peak * warmup_cosine(done, training.ssl), seed)
+        ssl, steps = training.ssl, steps_per_epoch(count, batch_size)
+        return Schedule(ssl.epochs * steps, steps, draw, lambda done: peak * warmup_cosine(done, ssl), seed)
 
 
 def warmup_cosine(done: float, ssl: SslSettings) -> float:

@@ -1,10 +1,14 @@
 """The replay buffer: for each class, the head of a ranking of its training images."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from torch import Tensor
+
+from mers_ray.data.scenario import Scenario
+
+Positions = list[int] | np.ndarray
 
 
 def quotas(capacity: int, class_sizes: Sequence[int]) -> list[int]:
@@ -24,19 +28,43 @@ def quotas(capacity: int, class_sizes: Sequence[int]) -> list[int]:
 
 @dataclass
 class Buffer:
-    exemplars: list[list[int]] = field(default_factory=list)  # positions among each class's training images
+    exemplars: list[Positions] = field(default_factory=list)  # among each class's training images
     logits: list[Tensor] = field(default_factory=list)  # row for row, if the method stores them
 
     def __len__(self) -> int:
         return sum(map(len, self.exemplars))
 
-    def with_classes(self, old_quotas: Sequence[int], new: "Buffer") -> "Buffer":
-        """Cut the old classes to their quotas, and put the new ones after them."""
-        exemplars = [ranking[:quota] for ranking, quota in zip(self.exemplars, old_quotas, strict=True)]
-        logits = [rows[:quota] for rows, quota in zip(self.logits, old_quotas, strict=False)]
-        return Buffer(exemplars + new.exemplars, logits + new.logits)
+    def updated(
+        self, quotas: Sequence[int], rankings: Mapping[int, Positions], logits: Mapping[int, Tensor]
+    ) -> "Buffer":
+        """Give some classes, old or new, these rankings and logits, and cut every class to its quota."""
+        all_rankings, all_logits = (
+            {**dict(enumerate(self.exemplars)), **rankings},
+            {**dict(enumerate(self.logits)), **logits},
+        )
+        return Buffer(
+            [all_rankings[c][:quota] for c, quota in enumerate(quotas)],
+            [all_logits[c][:quota] for c, quota in enumerate(quotas) if all_logits],
+        )
 
     def indices(self, by_class: Sequence[np.ndarray]) -> np.ndarray:
         """The exemplars' places in the data set, given those of each class's training images."""
         parts = [images[ranking] for ranking, images in zip(self.exemplars, by_class, strict=False)]
         return np.concatenate([np.zeros(0, dtype=np.int64), *parts])
+
+
+def quotas_at(capacity: int, scenario: Scenario, episode: int) -> list[int]:
+    """For each class that has arrived."""
+    return quotas(capacity, scenario.counts(episode)[: scenario.classes(episode).stop].tolist())
+
+
+def selects_after(capacity: int, scenario: Scenario, episode: int) -> bool:
+    """Not after the last episode, since no metric depends on it, nor when the episode's classes get no place."""
+    return episode < scenario.episodes - 1 and scenario.present(episode)[0] < capacity
+
+
+def count_candidates(capacity: int, scenario: Scenario, episode: int) -> int:
+    """The episode's images, and the exemplars of their classes."""
+    arrived = scenario.counts(episode) - scenario.counts(episode - 1)
+    stored = quotas_at(capacity, scenario, episode - 1) if episode > scenario.all_episodes.start else []
+    return int(arrived.sum() + np.dot(stored, arrived[: len(stored)] > 0))

@@ -1,23 +1,47 @@
-"""One row of the accuracy matrix."""
+"""Accuracy after an episode, in percent, with one head and no task label."""
+
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
-import torch
+from torch import Tensor
 
-from mers_ray.data.scenario import Scenario
+from mers_ray.data.pixels import Images
+from mers_ray.data.scenario import PRETRAINING, Scenario
 from mers_ray.training.fit import DivergedError
-from mers_ray.training.inference import infer
+from mers_ray.training.inference import batches_of, infer
 from mers_ray.training.networks import Classifier
 
 
-def accuracies(network: Classifier, scenario: Scenario, latest: int) -> list[float]:
-    """Percent correct on the test images of each episode up to `latest`, with one head and no task label."""
-    row = []
-    for episode in range(latest + 1):
-        classes = scenario.classes(episode)
-        indices = np.concatenate([scenario.test[c] for c in classes])
-        labels = np.repeat(classes, [len(scenario.test[c]) for c in classes])
-        logits = infer(network, torch.from_numpy(scenario.test_split.images[indices]).to(network.seen.device))
-        if not logits.isfinite().all():
+def evaluate(network: Classifier, scenario: Scenario, latest: int) -> dict[str, Any]:
+    """The record's `accuracy`, which is a row of the matrix, and its `pooled`."""
+    if scenario.classes_recur:
+        row = []
+        hits = {"stream": _hits(network, scenario, range(scenario.pretrain_classes, scenario.classes(latest).stop))}
+    else:
+        row = [_hits(network, scenario, scenario.classes(episode)) for episode in range(latest + 1)]
+        hits = {"stream": np.concatenate(row)} if scenario.pretrain_classes else {}
+    if scenario.pretrain_classes:
+        hits["pretraining"] = _hits(network, scenario, scenario.classes(PRETRAINING))
+        hits["both"] = np.concatenate(list(hits.values()))
+    return {"accuracy": list(map(_percent, row)), "pooled": {name: _percent(part) for name, part in hits.items()}}
+
+
+def finite_logits(network: Classifier, images: Images, indices: np.ndarray) -> Iterator[Tensor]:
+    """A batch at a time."""
+    for batch in batches_of(images, indices, network.seen.device):
+        if not (logits := infer(network, batch)).isfinite().all():
             raise DivergedError("the classifier's outputs are not finite. Lower the learning rate.")
-        row.append(100 * int((logits.argmax(dim=1).cpu().numpy() == labels).sum()) / len(labels))
-    return row
+        yield logits
+
+
+def _hits(network: Classifier, scenario: Scenario, classes: range) -> np.ndarray:
+    """For each test image of the classes, whether it is classified rightly."""
+    indices = np.concatenate([scenario.test[c] for c in classes])
+    batches = finite_logits(network, scenario.test_split.images, indices)
+    predictions = np.concatenate([logits.argmax(dim=1).cpu().numpy() for logits in batches])
+    return predictions == np.repeat(classes, [len(scenario.test[c]) for c in classes])
+
+
+def _percent(hits: np.ndarray) -> float:
+    return 100 * int(hits.sum()) / len(hits)

@@ -11,11 +11,13 @@ from typing import Any
 
 import torch
 
+from mers_ray.budgeted.corrections import Fitted
 from mers_ray.common.settings import Settings
-from mers_ray.data.scenario import Scenario
-from mers_ray.embeddings.base import Embedding, Training
+from mers_ray.data.scenario import PRETRAINING, Scenario
+from mers_ray.embeddings.base import Embedding
 from mers_ray.learner.config import REPLAY_SETTINGS, RunConfig
 from mers_ray.learner.embed import compute_embedding, embedding_inputs
+from mers_ray.learner.pretraining import pretraining_config
 from mers_ray.learner.run import Run
 from mers_ray.store.code import code_digest
 from mers_ray.store.files import digest
@@ -36,8 +38,8 @@ class Job:
         """`SETTINGS-CODE`, so that the results of earlier code for the same run are easy to find."""
         config = self.config
         parts: dict[str, Settings | None] = {"model": config.model, "train": config.train, "ssl": config.ssl}
-        parts |= config.components
-        settings = {key: _changed(part) for key, part in parts.items() if part is not None}
+        parts |= {"budget": config.budget, **config.components}
+        settings = {key: _changed(part) for key, part in parts.items() if part is not None and key != "data"}
         # Where the images came from does not matter; which they are does.
         settings["data"] = {**self._data_identity, "name": config.data.name, "samples": self.data_digest}
         return f"{digest([settings, config.buffer_size, config.seed])[:14]}-{digest(self.code)[:6]}"
@@ -50,23 +52,23 @@ class Job:
 
     @property
     def data_digest(self) -> str:
-        return digest(self.scenario.episode_fingerprints)
+        return digest(list(self.scenario.episode_fingerprints.values()))
 
     def training_key(self, episode: int) -> str:
-        return episode_key(self.run_id, episode) if episode else self._first_episode_key
+        if episode > self.scenario.all_episodes.start:
+            return episode_key(self.run_id, episode)
+        return self._pretraining_key if episode == PRETRAINING else self._first_episode_key
 
     def embedding_key(self, embedding: Embedding, episode: int) -> str:
         inputs = self.embedding_inputs(embedding, episode)
         code = code_digest(type(embedding)), code_digest(compute_embedding)
         images = self.scenario.image_fingerprints[episode]
+        if self.scenario.classes_recur and episode > 0:  # the run's own exemplars are embedded too
+            images = episode_key(self.run_id, episode)
         return f"embedding-{digest([_changed(embedding), inputs, images, code])}"
 
     def embedding_inputs(self, embedding: Embedding, episode: int) -> dict[str, Any]:
-        config = self.config
-        training = None
-        if config.ssl:
-            training = Training(config.model, config.ssl, config.train.precision == "bf16", self.scenario.flip)
-        return embedding_inputs(embedding, config.seed, episode, training)
+        return embedding_inputs(embedding, self.config.seed, episode, self.config.ssl_training)
 
     def new_record(self, device: torch.device) -> RunRecord:
         environment = {
@@ -88,14 +90,37 @@ class Job:
 
     @property
     def _data_identity(self) -> dict[str, Any]:
-        return {"padding": self.scenario.padding, "flip": self.scenario.flip}
+        identity: dict[str, Any] = {"padding": self.scenario.padding, "flip": self.scenario.flip}
+        recipe = self.config.recipe
+        if recipe and isinstance(recipe.correction, Fitted) and self.scenario.has_validation:
+            identity["validation"] = self.scenario.validation_fingerprint
+        return identity
 
     @cached_property
     def _first_episode_key(self) -> str:
         config, scenario = self.config, self.scenario
-        train = config.train.model_dump(exclude=set(REPLAY_SETTINGS))
-        data = scenario.episode_fingerprints[0], len(scenario.class_names), self._data_identity
-        return f"first-{digest([config.model, train, config.seed, data, self.code['learner']])}"
+        if config.equal_compute:  # its length depends on all episodes, and on the buffer's size
+            extra = _changed(config.equal_compute), self.code["equal_compute"], config.ssl
+            data = [self.data_digest, config.capacity, extra]
+        else:
+            data = [scenario.episode_fingerprints[0], len(scenario.class_names)]
+        used = ["sampler", "correction", *["selector"] * config.recipe.uses_selector] if config.recipe else []
+        recipe = [(_changed(config.components[key]), self.code[key]) for key in used]
+        return (
+            f"first-{digest([first_episode_settings(config), recipe, data, self._data_identity, self.code['learner']])}"
+        )
+
+    @cached_property
+    def _pretraining_key(self) -> str:
+        config, scenario = pretraining_config(self.config), self.scenario
+        data = scenario.episode_fingerprints[PRETRAINING], scenario.padding, scenario.flip
+        return f"pretraining-{digest([first_episode_settings(config), data, self.code['learner']])}"
+
+
+def first_episode_settings(config: RunConfig) -> list[Any]:
+    """What matters to any training before there is something to replay or to distil."""
+    budget = config.budget and config.budget.model_dump(exclude={"rule"})
+    return [config.model, config.train.model_dump(exclude=set(REPLAY_SETTINGS)), budget, config.seed]
 
 
 def _changed(settings: Settings) -> dict[str, Any]:

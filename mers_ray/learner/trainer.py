@@ -1,82 +1,81 @@
-"""Training the classifier on an episode's images and the buffer."""
+"""What the two ways to train the classifier share: with a replay batch, or with batches from all that is stored."""
+
+from functools import cached_property
 
 import numpy as np
-import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
-from mers_ray.common.randomness import derive_seed, stream
+from mers_ray.budgeted.budget import Budget
+from mers_ray.common.randomness import seeded_globals
 from mers_ray.data.augment import draw_moves, gather_augmented
+from mers_ray.data.pixels import SAMPLE, Feed, Pixels
 from mers_ray.data.scenario import Scenario
-from mers_ray.learner.buffer import Buffer
+from mers_ray.learner.buffer import Buffer, count_candidates, selects_after
 from mers_ray.learner.config import RunConfig
-from mers_ray.methods.base import Batch, Step
+from mers_ray.store.stage import Stage
 from mers_ray.training.fit import Fitter, Schedule
+from mers_ray.training.flops import image_cost
 from mers_ray.training.networks import Classifier
 from mers_ray.training.optimizer import Sgd
-from mers_ray.training.sampling import epoch_batches, replay_batches
 
-# A step's draws have a row for each image, incoming ones first, and these columns.
-SAMPLE, LABEL, BUFFER_SLOT, MOVES = 0, 1, 2, slice(3, 6)
+# A step's draws have a row for each image, with SAMPLE and these columns. A subclass gives DETAIL its meaning.
+LABEL, DETAIL, MOVES = 1, 2, slice(3, 6)
 
 
 class Trainer:
-    def __init__(self, config: RunConfig, scenario: Scenario, network: Classifier, images: Tensor) -> None:
-        self.config, self.scenario, self.network, self.images = config, scenario, network, images
-        self.labels = np.full(len(images), -1)
-        for label, indices in enumerate(scenario.train):
-            self.labels[indices] = label
-        slots = min(config.buffer_size, len(images)) if config.method.stores_logits else 0
-        self.stored_logits = torch.zeros(slots, len(scenario.class_names), device=images.device)
-        train = config.train
+    def __init__(self, config: RunConfig, scenario: Scenario, network: Classifier, pixels: Pixels) -> None:
+        self.config, self.scenario, self.network, self.pixels = config, scenario, network, pixels
+        train, budget, recipe = config.train, config.budget, config.recipe
+        assert train.lr is not None
+        self.lr = train.lr
+        self.budget: Budget | None = None
+        if budget:  # a correction may make the network cheaper, but not the budget smaller
+            self.budget = Budget(budget, train.batch_size, image_cost(network, self._example), self.extra_flops)
+        if recipe:
+            recipe.correction.adapt(network)
+            network.to(pixels.device)
+        self.feed = Feed(pixels, train.batch_size + sum(config.replay_draws))
         self.optimizer = Sgd(network, train.momentum, train.weight_decay, train.nesterov)
-        self.fitter = Fitter(network, self.optimizer, self.loss)
+        micro_batch_size = budget.micro_batch_size if budget and recipe else None
+        self.fitter = Fitter(network, self.optimizer, self.loss, self.feed, micro_batch_size)
 
     def loss(self, draws: Tensor) -> Tensor:
-        train = self.config.train
-        images = gather_augmented(self.images, draws[:, SAMPLE], draws[:, MOVES])
-        if len(draws) == train.batch_size:
-            return cross_entropy(self.network(images), draws[:, LABEL])
-        sizes = [train.batch_size, *self.config.replay_draws]
-        incoming, *replayed = zip(images.split(sizes), draws.split(sizes), strict=True)
-        replay = tuple(Batch(pixels, rows[:, LABEL], self._logits_of(rows)) for pixels, rows in replayed)
-        assert train.replay_batch_size is not None
-        step = Step(
-            self.network,
-            Batch(incoming[0], incoming[1][:, LABEL]),
-            replay,
-            self.optimizer.lr,
-            train.replay_batch_size,
-            train.joint_batch,
-        )
-        return self.config.method.loss(step)
+        raise NotImplementedError
 
     def begin(self, episode: int, buffer: Buffer) -> Schedule:
-        """Put the episode's class mask and stored logits in place, and plan its batches."""
-        train, seed, scenario = self.config.train, self.config.seed, self.scenario
-        self.network.seen[: scenario.classes(episode).stop] = True
-        if buffer.logits:
-            self.stored_logits[: len(buffer)] = torch.cat(buffer.logits)
-        incoming, stored = scenario.train_indices(episode), buffer.indices(scenario.train)
+        """Put the episode's class mask and the like in place, and plan its batches."""
+        raise NotImplementedError
 
-        def rows(samples: np.ndarray, slots: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-            moves = draw_moves(rng, samples.shape, scenario.padding, scenario.flip)
-            return np.concatenate([np.stack([samples, self.labels[samples], slots], axis=-1), moves], axis=-1)
+    def train(self, episode: int, buffer: Buffer, stage: Stage) -> dict[str, int]:
+        """Returns what it spent, by the record's names."""
+        schedule = self.begin(episode, buffer)
+        flops = self.fitter.fit(schedule, stage)
+        return {"iterations": schedule.steps, "train_flops": flops, "select_flops": self.scoring_flops * schedule.steps}
 
-        def draw(epoch: int) -> np.ndarray:
-            # Replay has its own streams, so all runs at one seed see the same incoming batches.
-            order = epoch_batches(stream(seed, "order", episode, epoch), len(incoming), train.batch_size)
-            parts = [rows(incoming[order], np.zeros_like(order), stream(seed, "augmentation", episode, epoch))]
-            for index, size in enumerate(self.config.replay_draws if len(stored) else ()):
-                slots = replay_batches(stream(seed, "replay", episode, epoch, index), len(stored), size, len(order))
-                parts.append(rows(stored[slots], slots, stream(seed, "replay moves", episode, epoch, index)))
-            return np.concatenate(parts, axis=1)
+    @property
+    def scoring_flops(self) -> int:
+        """What choosing a batch costs."""
+        return 0
 
-        def lr(done: float) -> float:
-            assert train.lr is not None
-            return train.lr * train.lr_decay ** (done // train.lr_step)
+    @cached_property
+    def extra_flops(self) -> float:
+        """An episode's even share of what the embedding of `equal_compute` would cost this run."""
+        config, scenario = self.config, self.scenario
+        if not (embedding := config.equal_compute) or not (training := config.ssl_training):
+            return 0
+        selections = [e for e in scenario.all_episodes if selects_after(config.capacity, scenario, e)]
+        counts = [count_candidates(config.capacity, scenario, episode) for episode in selections]
+        with seeded_globals(0):
+            costs = {count: embedding.cost(self._example, count, training) for count in set(counts)}
+        return sum(map(costs.__getitem__, counts)) / scenario.episodes
 
-        return Schedule(train.epochs, draw, lr, derive_seed(seed, "training", episode))
+    def rows(self, samples: np.ndarray, details: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        moves = draw_moves(rng, samples.shape, self.scenario.padding, self.scenario.flip)
+        return np.concatenate([np.stack([samples, self.scenario.labels[samples], details], axis=-1), moves], axis=-1)
 
-    def _logits_of(self, draws: Tensor) -> Tensor | None:
-        return self.stored_logits[draws[:, BUFFER_SLOT]] if self.config.method.stores_logits else None
+    def augmented(self, draws: Tensor) -> Tensor:
+        return gather_augmented(self.feed.source, draws[:, SAMPLE], draws[:, MOVES])
+
+    @property
+    def _example(self) -> Tensor:
+        return self.pixels[self.scenario.train[0][:1]]

@@ -2,25 +2,37 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from mers_ray.budgeted.budget import BudgetSettings
+from mers_ray.budgeted.corrections import Correction
+from mers_ray.budgeted.distillation import Distillation
+from mers_ray.budgeted.samplers import Sampler
 from mers_ray.common.errors import InputError, SettingError, suggest
 from mers_ray.common.registry import look_up, registered
 from mers_ray.common.settings import Settings
 from mers_ray.data.base import Dataset
 from mers_ray.embeddings.base import Embedding, SslSettings
+from mers_ray.embeddings.self_supervised import SelfSupervised
 from mers_ray.learner.config import TrainSettings
 from mers_ray.methods.base import Method
 from mers_ray.selectors.base import Selector
 from mers_ray.training.networks import ModelSettings
 
-COMPONENTS: dict[str, Any] = {"data": Dataset, "method": Method, "selector": Selector}
-SECTIONS: dict[str, type[Settings]] = {"model": ModelSettings, "train": TrainSettings, "ssl": SslSettings}
+RECIPE: dict[str, Any] = {"sampler": Sampler, "distillation": Distillation, "correction": Correction}
+COMPONENTS: dict[str, Any] = {"data": Dataset, "method": Method, "selector": Selector, **RECIPE}
+SECTIONS: dict[str, type[Settings]] = {
+    "model": ModelSettings,
+    "train": TrainSettings,
+    "ssl": SslSettings,
+    "budget": BudgetSettings,
+}
 NAMED = (*COMPONENTS, "model")  # `er` is short for `{name: er}`
 SCALARS = ("buffer_size", "seed")
-TOP_KEYS = (*COMPONENTS, *SECTIONS, "embeddings", *SCALARS)
+TOP_KEYS = (*COMPONENTS, *SECTIONS, "embeddings", *SCALARS, "equal_compute")
 
 
 @dataclass(frozen=True)
@@ -66,8 +78,14 @@ def flatten(key: str, value: Any, origin: Origin) -> Entries:
         if key == "embeddings" and not (isinstance(value, dict) and "name" not in value):
             return _flatten_embeddings(value, origin)
         if key in SCALARS:
-            return {key: Entry(value, origin)}
-        if isinstance(value, dict) or (key in SECTIONS and value is None) or key in ("train", "ssl"):
+            return {key: Entry("all" if str(value).strip().lower() == "all" else value, origin)}
+        if key == "equal_compute":
+            return {key: Entry(_matched_embedding(value), origin)}
+        if key == "budget" and isinstance(value, int):
+            raise SettingError(key, f"write it as budget.iterations: {value}.")
+        if key in ("distillation", "correction") and (value is None or value is False):
+            value = "none"
+        if isinstance(value, dict) or (key in SECTIONS and value is None) or key in ("train", "ssl", "budget"):
             _check_head(key)
             is_named = isinstance(value, dict) and "name" in value
             return flatten_all(value, replace(origin, beside_name=origin.beside_name or is_named), f"{key}.")
@@ -101,8 +119,8 @@ def checked_key(key: str) -> str:
         name, _, rest = rest.rpartition(".") if ":" in rest else rest.partition(".")
         name, cls = look_up(Embedding, name or rest)
         head, classes = f"embeddings.{name}", [cls]
-    elif head in SCALARS:
-        raise SettingError(key, f"{head} is a number, and has no keys under it.")
+    elif head in (*SCALARS, "equal_compute"):
+        raise SettingError(key, f"{head} is one value, and has no keys under it.")
     else:
         classes = [SECTIONS[head]] if head in SECTIONS else registered(COMPONENTS[head]).values()
     fields = {name for cls in classes for name in cls.model_fields}
@@ -137,6 +155,15 @@ def _flatten_embeddings(value: Any, origin: Origin) -> Entries:
         raise SettingError("embeddings", f"list one or more, each once, as in [model, simclr]. Found {names}.")
     # A sum over embeddings has no order, so neither has a run's identity.
     return {"embeddings": Entry(tuple(sorted(names, key=lambda name: (name != "model", name))), origin)} | entries
+
+
+def _matched_embedding(value: Any) -> str | None:
+    if value is None or str(value).lower() in ("false", "none", "off", "no"):
+        return None
+    names = [name for name, cls in registered(Embedding).items() if issubclass(cls, SelfSupervised)]
+    with suppress(SettingError):
+        return look_up(SelfSupervised, value)[0]
+    raise SettingError("equal_compute", f"name the embedding whose cost the other arms get. {suggest(value, names)}")
 
 
 def _model_name(value: Any) -> Any:

@@ -5,15 +5,18 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, repeat
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from mers_ray.common.hardware import set_up_torch
 from mers_ray.embeddings.self_supervised import SelfSupervised
-from mers_ray.learner.buffer import Buffer
+from mers_ray.learner.buffer import Buffer, quotas
 from mers_ray.learner.embed import compute_embedding
 from mers_ray.learner.job import Job
+from mers_ray.learner.pretraining import pretrainer
 from mers_ray.learner.run import Run
 from mers_ray.plan.resources import Resources
 from mers_ray.plan.workload import Piece, pieces_left
@@ -48,7 +51,7 @@ def forecast(jobs: Sequence[Job], store: Store, resources: Resources) -> Forecas
     for piece, job in work.values():
         seconds_per_image, size = measured[piece.kind]
         seconds[piece.label] += piece.images * seconds_per_image
-        if piece.label == "training":
+        if piece.label in ("training", "pretraining"):
             kept, working = kept + size * piece.shared, max(working, 3 * size)
         else:
             kept += size * len(job.scenario.train_indices(piece.episode))
@@ -57,52 +60,57 @@ def forecast(jobs: Sequence[Job], store: Store, resources: Resources) -> Forecas
 
 def seconds_per_step(fitter: Fitter, schedule: Schedule, seconds: float = TIMING_SECONDS) -> float:
     """After a warm-up, and as a graph where training would use one."""
-    device = fitter.optimizer.lr.device
-    steps, others = (torch.from_numpy(schedule.draw(epoch)).to(device) for epoch in (0, 1))
     fitter.network.train()
-    step = fitter.fast_step(steps[0], others[-1], Stage())
+    step, steps = fitter.fast_step(schedule, Stage()), schedule.example()
     fitter.optimizer.lr.fill_(schedule.lr(0))
-    step(others[0])
+    step(*fitter.feed(steps[-1:]))
     fitter.optimizer.lr.item()  # waits for the device
     started, count = time.perf_counter(), 0
-    while time.perf_counter() - started < seconds:
-        step(steps[count % len(steps)])
+    for draws in chain.from_iterable(map(fitter.feed, repeat(steps))):
+        step(draws)
         count += 1
+        if time.perf_counter() - started >= seconds:
+            break
     fitter.optimizer.lr.item()
     return (time.perf_counter() - started) / count
 
 
 def replay_schedule(run: Run, episode: int) -> Schedule:
     """An episode's schedule, with the first images of each earlier class standing in for exemplars."""
-    earlier = run.scenario.train[: run.scenario.classes(episode).start] if run.config.buffer_size else []
-    quota = max(1, run.config.buffer_size // max(1, len(earlier)))
-    exemplars = [list(range(min(quota, len(images)))) for images in earlier[: run.config.buffer_size]]
-    return run.trainer.begin(episode, Buffer(exemplars))
+    stored = run.scenario.counts(episode - 1)[: run.scenario.classes(episode).start].tolist()
+    if stored and run.config.buffer_size != "all":
+        stored = quotas(run.config.capacity, stored)
+    return run.trainer.begin(episode, Buffer([np.arange(count) for count in stored]))
 
 
 def _measure(run: Run, job: Job, piece: Piece) -> tuple[float, int]:
-    """The seconds for one image, and the bytes of the weights or of one image's vector."""
-    if piece.label == "training":
-        schedule = replay_schedule(run, piece.episode)
+    """The seconds for one of the piece's images, and the bytes of the weights or of one image's vector."""
+    if piece.label in ("training", "pretraining"):
         size = sum(tensor.nbytes for tensor in run.network.state_dict().values())
-        return seconds_per_step(run.trainer.fitter, schedule) / schedule.draw(0).shape[1], size
+        if not piece.images:
+            return 0, size
+        trainer = run.trainer if piece.label == "training" else pretrainer(job.config, job.scenario, run.pixels)
+        schedule = (
+            replay_schedule(run, piece.episode) if trainer is run.trainer else trainer.begin(piece.episode, Buffer())
+        )
+        with_scoring = 1 + trainer.scoring_flops / trainer.fitter.step_cost(schedule.example()[0]).total
+        return seconds_per_step(trainer.fitter, schedule) * schedule.steps * with_scoring / piece.images, size
     (embedding,) = (embedding for embedding in job.config.embeddings if embedding.name == piece.label)
-    given, images = job.embedding_inputs(embedding, piece.episode), run.images[job.scenario.train_indices(0)]
+    given, indices = job.embedding_inputs(embedding, piece.episode), job.scenario.train_indices(piece.episode)
     if isinstance(embedding, SelfSupervised):
-        backbone, fitter = embedding.fitter(images, given["training"])
+        backbone, fitter = embedding.fitter(images := run.pixels[indices], given["training"])
         schedule = embedding.schedule(images, given["training"], given["seed"])
         return seconds_per_step(fitter, schedule) / schedule.draw(0).shape[1], 4 * backbone.width
     stage = Stage()
-    vectors = compute_embedding(embedding, images[:SAMPLE_IMAGES], given, stage)["vectors"]
-    passes = piece.images / len(job.scenario.train_indices(piece.episode))
-    return stage.seconds / len(vectors) / passes, vectors[0].nbytes
+    vectors = compute_embedding(embedding, run.pixels, indices[:SAMPLE_IMAGES], given, stage)["vectors"]
+    return stage.seconds / len(vectors) / (piece.images / len(indices)), vectors[0].nbytes
 
 
 def _kept_by_run(job: Job) -> int:
-    if not job.config.selector:
+    if not job.config.capacity:
         return RECORD_BYTES
     scenario = job.scenario
-    points = sum(map(len, scenario.train[: scenario.classes(scenario.episodes - 1).start]))
-    tiles = min(job.config.buffer_size, min(len(scenario.classes(0)), SHEET_CLASSES) * SHEET_EXEMPLARS)
+    points = int(scenario.counts(scenario.episodes - 2).sum())
+    tiles = min(job.config.capacity, min(len(scenario.classes(0)), SHEET_CLASSES) * SHEET_EXEMPLARS)
     sheet = tiles * min(SHEET_TILE, scenario.image_shape[0]) ** 2 * scenario.image_shape[2]
     return RECORD_BYTES + 2 * sheet + 4 * points * len(job.config.embeddings)  # MLflow has the sheet too

@@ -6,20 +6,18 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from mers_ray.common.errors import InputError, SettingError, one_line
-from mers_ray.common.randomness import seeded_globals
 from mers_ray.common.registry import Component
 from mers_ray.data.base import Dataset
 from mers_ray.data.decoded import Decoded, open_decoded, source_key
-from mers_ray.data.scenario import Scenario
+from mers_ray.data.scenario import PRETRAINING, Scenario
 from mers_ray.learner.job import Job
+from mers_ray.plan.checks import check_against_data, check_pretrained_head, try_model
 from mers_ray.plan.entries import Origin, flatten_all
 from mers_ray.plan.planner import Plan, PlannedRun, located
 from mers_ray.plan.plugins import load_plugins
 from mers_ray.plan.resolve import resolve
-from mers_ray.training.networks import Backbone, ModelSettings
+from mers_ray.training.networks import ModelSettings
 
 
 class ChangedError(RuntimeError):
@@ -36,13 +34,15 @@ def make_jobs(plan: Plan, runs: Sequence[PlannedRun] | None = None) -> dict[Job,
     jobs: dict[str, tuple[Job, PlannedRun]] = {}
     for run in plan.runs if runs is None else runs:
         data, seed = run.config.data, run.config.seed
-        key = repr(data), seed if data.class_order == "seed" else 0
+        key = repr(data), seed if data.class_order == "seed" or data.stream == "data" else 0
         if key not in scenarios:
             with located(plan.sweep, run.entries):
                 if (source := source_key(data)) not in decoded:
                     decoded[source] = _open(data)
                 scenarios[key] = Scenario(data, decoded[source], seed)
         job = Job(run.config, scenarios[key])
+        with located(plan.sweep, run.entries):
+            check_against_data(job)
         jobs.setdefault(job.run_id, (job, run))
     return dict(jobs.values())
 
@@ -70,7 +70,12 @@ def prepare(plan: Plan, jobs: dict[Job, PlannedRun]) -> None:
     }
     for trial, run in trials.items():
         with located(plan.sweep, run.entries):
-            _try_model(*trial)
+            try_model(*trial)
+    for job, run in {
+        job.training_key(PRETRAINING): (job, run) for job, run in jobs.items() if job.scenario.pretrain_classes
+    }.values():
+        with located(plan.sweep, run.entries):
+            check_pretrained_head(job)
     for part, run in _distinct_parts(jobs.values()):
         with located(plan.sweep, run.entries, part):
             if isinstance(part, Component):
@@ -117,16 +122,3 @@ def _open(data: Dataset) -> Decoded:
         raise
     except Exception as error:
         raise SettingError("data.name", f"could not load '{data.name}' ({one_line(error)}).") from error
-
-
-def _try_model(settings: ModelSettings, shape: tuple[int, ...], batch_size: int) -> None:
-    height, width, channels = shape
-    try:
-        with seeded_globals(0), torch.no_grad():
-            Backbone(settings, shape)(torch.zeros(batch_size, channels, height, width))
-    except Exception as error:
-        raise SettingError(
-            "model.name",
-            f"could not {'download and ' if settings.pretrained else ''}run {settings.name} on {width}×{height} "
-            f"images ({one_line(error)}). Choose another model, or raise data.image_size or train.batch_size.",
-        ) from error

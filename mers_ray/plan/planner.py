@@ -3,16 +3,18 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 from mers_ray.common.errors import InputError, SettingError, one_line
 from mers_ray.common.hardware import Hardware
 from mers_ray.common.registry import Component
-from mers_ray.learner.config import RunConfig
-from mers_ray.plan.entries import Entries, Origin
+from mers_ray.learner.config import EPOCH_SETTINGS, RunConfig
+from mers_ray.plan.entries import RECIPE, Entries, Origin
 from mers_ray.plan.grid import check_exclude, expand
 from mers_ray.plan.resolve import resolve
 from mers_ray.plan.resources import Resources, ResourceSettings, fit_resources
 from mers_ray.plan.sweep_file import SweepFile
+from mers_ray.results.prices import Prices
 
 
 @dataclass(frozen=True)
@@ -25,13 +27,15 @@ class PlannedRun:
 class Plan:
     sweep: SweepFile
     resources: Resources
+    prices: Prices
     runs: list[PlannedRun]
 
 
 def make_plan(sweep: SweepFile, machines: Sequence[Hardware]) -> Plan:
-    with located(sweep, {f"resources.{key}": entry for key, entry in sweep.resources.items()}):
-        typed = ResourceSettings.parse("resources", {key: entry.value for key, entry in sweep.resources.items()})
-        resources = fit_resources(typed, machines)
+    with section_of(sweep, "resources") as typed:
+        resources = fit_resources(ResourceSettings.parse("resources", typed), machines)
+    with section_of(sweep, "prices") as typed:
+        prices = Prices.parse("prices", typed)
     check_exclude(sweep)
     runs: dict[str, PlannedRun] = {}
     used: set[tuple[str, Origin]] = set()
@@ -43,7 +47,15 @@ def make_plan(sweep: SweepFile, machines: Sequence[Hardware]) -> Plan:
     if not runs:
         raise InputError(f"{sweep.path}: exclude: no combination is left. Remove a rule, or --set other values.")
     _check_all_used(sweep, used)
-    return Plan(sweep, resources, list(runs.values()))
+    return Plan(sweep, resources, prices, list(runs.values()))
+
+
+@contextmanager
+def section_of(sweep: SweepFile, name: str) -> Iterator[dict[str, Any]]:
+    """The values of a section beside `base`, with errors about them located."""
+    entries: Entries = getattr(sweep, name)
+    with located(sweep, {f"{name}.{key}": entry for key, entry in entries.items()}):
+        yield {key: entry.value for key, entry in entries.items()}
 
 
 @contextmanager
@@ -69,7 +81,7 @@ def _effective(entries: Entries, keys: set[str]) -> Iterable[tuple[str, Origin]]
 
 
 def _check_all_used(sweep: SweepFile, used: set[tuple[str, Origin]]) -> None:
-    unpinned = {key: values for key, values in sweep.overrides.items() if key not in sweep.grid}
+    unpinned = sweep.without_pins().overrides
     axes = [value for values in (*sweep.grid.values(), *unpinned.values()) for value in values]
     # Of a pin, only the settings inside it: the axis that it pins answers for the key itself.
     pins = [(key, value) for key in sweep.overrides.keys() & sweep.grid.keys() for value in sweep.overrides[key]]
@@ -89,7 +101,7 @@ def _check_all_used(sweep: SweepFile, used: set[tuple[str, Origin]]) -> None:
     ]
     if unused and sweep.overrides:
         # Nor is it a slip if only `--set` has taken its use away.
-        for wider in replace(sweep, overrides={}), replace(sweep, overrides=unpinned):
+        for wider in replace(sweep, overrides={}), sweep.without_pins():
             usable = _used_in(wider)
             unused = [item for item in unused if item not in usable]
     for key, origin in unused:
@@ -112,7 +124,16 @@ def _user_of(key: str) -> str:
         return "a coverage selector with two or more embeddings"
     if key == "embeddings":
         return "a selector that uses embeddings"
+    if key.removeprefix("train.") in EPOCH_SETTINGS:
+        return "a run without a budget"
+    if key == "selector":
+        return "a buffer_size other than all"
+    if key in RECIPE:
+        return "budget.iterations, with the method naive"
     return {
+        "equal_compute": "an arm that trains no self-supervised embedding",
+        "budget": "a run that it applies to (see docs/budgeted.md)",
+        "train": "a method that draws replay batches",
         "ssl": "a self-supervised embedding, such as simclr",
         "embeddings": "that embedding, with a selector that uses embeddings",
         "model": "a ResNet that is trained from scratch",

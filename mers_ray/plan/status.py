@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from mers_ray.common.errors import InputError
 from mers_ray.common.hardware import Hardware
@@ -47,12 +47,11 @@ def read_status(store: Store, jobs: Iterable[Job]) -> Status:
 
 def with_begun_siblings(plan: Plan, machines: Sequence[Hardware], jobs: list[Job], store: Store) -> list[Job]:
     """Pinning an axis narrows what runs, but takes none of the file's other runs that have begun out of the sweep."""
-    sweep = plan.sweep
-    unpinned = {key: values for key, values in sweep.overrides.items() if key not in sweep.grid}
-    if len(unpinned) == len(sweep.overrides) or not store.run_ids():
+    wider = plan.sweep.without_pins()
+    if len(wider.overrides) == len(plan.sweep.overrides) or not store.run_ids():
         return jobs
     try:
-        whole = make_plan(replace(sweep, overrides=unpinned), machines)
+        whole = make_plan(wider, machines)
         siblings = make_jobs(whole, runs_with_data(whole))
     except InputError:  # the file may not work without its pins
         return jobs

@@ -12,7 +12,8 @@ from mers_ray.plan.plugins import load_plugins
 from mers_ray.plan.yaml_input import parse_yaml, read_yaml
 
 SHIPPED = Path(__file__).parents[1] / "sweeps"
-FILE_KEYS = ("name", "extends", "plugins", "base", "grid", "include", "exclude", "resources", "search")
+OWN_SECTIONS = ("resources", "prices", "search")  # no part of a run's settings
+FILE_KEYS = ("name", "extends", "plugins", "base", "grid", "include", "exclude", *OWN_SECTIONS)
 RESERVED_NAMES = ("store", "artifacts", "mlflow.db", "mlflow.lock", "ui.log")  # the output folder's own entries
 LIST_VALUED = ("data.class_order", "jitter")  # where `--set KEY=[a, b]` is one value, not an axis
 
@@ -29,8 +30,13 @@ class SweepFile:
     include: Sequence[Entries] = ()
     exclude: Sequence[Entries] = ()
     resources: Entries = field(default_factory=dict)
+    prices: Entries = field(default_factory=dict)
     search: Entries = field(default_factory=dict)
     overrides: Axes = field(default_factory=dict)  # from `--set`
+
+    def without_pins(self) -> "SweepFile":
+        """With only those of `--set`'s keys that are no axis of the file."""
+        return replace(self, overrides={key: values for key, values in self.overrides.items() if key not in self.grid})
 
 
 def read_sweep(path: Path, assignments: Sequence[str] = ()) -> SweepFile:
@@ -51,7 +57,7 @@ def read_sweep(path: Path, assignments: Sequence[str] = ()) -> SweepFile:
         key, value, origin = _parse_assignment(assignment)
         if key == "name":
             name = Entry(value, origin)
-        elif (section := key.partition(".")[0]) in ("resources", "search"):
+        elif (section := key.partition(".")[0]) in OWN_SECTIONS:
             given = {key.partition(".")[2]: value} if "." in key else value
             getattr(sweep, section).update(_section(given, replace(origin, place=section)))
         else:
@@ -113,14 +119,14 @@ def _extended(parent: SweepFile, document: dict[str, Any], origin: Origin) -> Sw
         key: _rules(document[key], origin.at(key)) if key in document else getattr(parent, key)
         for key in ("include", "exclude")
     }
+    sections = {key: getattr(parent, key) | _section(document.get(key), origin.at(key)) for key in OWN_SECTIONS}
     return replace(
         parent,
         base=overlay({key: entry for key, entry in parent.base.items() if key not in grid}, base),
         grid=inherited_axes | grid,
         include=rules["include"],
         exclude=rules["exclude"],
-        resources=parent.resources | _section(document.get("resources"), origin.at("resources")),
-        search=parent.search | _section(document.get("search"), origin.at("search")),
+        **sections,
     )
 
 

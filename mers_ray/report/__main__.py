@@ -13,7 +13,7 @@ from mers_ray.report.writer import write_report
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m mers_ray.report", description=__doc__)
     parser.add_argument("folder", type=path_argument, help="a sweep's folder, runs/NAME")
-    parser.add_argument("--baseline", help="the arm that the others are compared with (default: random)")
+    parser.add_argument("--baseline", help="the arm that the others are compared with (default: random, or naive)")
     arguments = parser.parse_args(argv)
     return exit_code(lambda: _report(arguments))
 

@@ -8,7 +8,8 @@ from mers_ray.common.errors import InputError, suggest
 from mers_ray.report.formats import Entry, Sheet
 from mers_ray.report.results import Results
 from mers_ray.report.statistics import Paired, holm, paired
-from mers_ray.report.tables import METRIC_NAMES
+from mers_ray.report.tables import METRIC_NAMES, sizes_of
+from mers_ray.results.names import BufferSize, default_baseline
 
 PAIRED = [field.name for field in fields(Paired)]
 PARTS = ("coverage", "second embedding", "total")
@@ -17,7 +18,7 @@ PARTS = ("coverage", "second embedding", "total")
 def compare(results: Results, metric: str = "faa", baseline: str | None = None) -> pd.DataFrame:
     """Each arm minus the baseline, in each table and at each buffer size, over the seeds that both have.
 
-    The baseline defaults to `random`, or else the first arm. `p_holm` is corrected for all the rows.
+    The baseline defaults to `random` or `naive`, or else the first arm. `p_holm` is corrected for all the rows.
     """
     rows = []
     for (table, size), values in _by_seed(results, metric).items():
@@ -39,14 +40,19 @@ def split_gain(results: Results, metric: str = "faa") -> pd.DataFrame:
     for (table, size), values in _by_seed(results, metric).items():
         settings = {arm: example[table, arm] for arm in values}
         random = _baseline(results, table, None)
-        if random not in settings or settings[random]["selector"] != "random":
+        if random not in settings or settings[random].get("selector") != "random":
             continue
         for arm, mers in settings.items():
-            if mers["selector"] not in ("probcover", "maxherding") or not mers["embeddings"].startswith("model+"):
+            if mers.get("selector") not in ("probcover", "maxherding") or not mers.get("embeddings", "").startswith(
+                "model+"
+            ):
                 continue
             for alone, single in settings.items():
                 shared = (single.keys() & mers.keys()) - {"embeddings", "seed", "buffer_size"}
-                if single.get("embeddings") == "model" and all(single[key] == mers[key] for key in shared):
+                is_plain = single.get("embeddings") == "model" and single.get("equal_compute") == settings[random].get(
+                    "equal_compute"
+                )
+                if is_plain and all(single[key] == mers[key] for key in shared):
                     low, middle, high = values[[random, alone, arm]].dropna().to_numpy().T
                     for part, differences in zip(PARTS, (middle - low, high - middle, high - low), strict=True):
                         place = {"table": table, "buffer_size": size, "arm": arm, "part": part}
@@ -97,13 +103,14 @@ def _interval(row: dict) -> str:
     return f"{row['difference']:+.2f} [{row['low']:+.2f}, {row['high']:+.2f}]"
 
 
-def _by_seed(results: Results, metric: str) -> dict[tuple[str, int], pd.DataFrame]:
+def _by_seed(results: Results, metric: str) -> dict[tuple[str, BufferSize], pd.DataFrame]:
     """Seed × arm, for each table and buffer size."""
     runs = results.runs[~results.runs.is_bound]
     return {
-        (str(table), int(str(size))): group.pivot(index="seed", columns="arm", values=metric)[group.arm.unique()]
+        (str(table), size): group.pivot(index="seed", columns="arm", values=metric)[group.arm.unique()]
         for table, of_table in runs.groupby("table", sort=False)
-        for size, group in of_table.groupby("buffer_size")
+        for size in sizes_of(of_table)
+        if len(group := of_table[of_table.buffer_size == size])
     }
 
 
@@ -111,7 +118,7 @@ def _baseline(results: Results, table: str, wanted: str | None) -> str | None:
     runs = results.runs[~results.runs.is_bound]
     arms = list(runs.arm[runs.table == table].unique())
     if wanted is None:
-        return next((arm for arm in arms if arm.partition(" ")[0] == "random"), arms[0])
+        return default_baseline(arms) or arms[0]
     everywhere = list(runs.arm.unique())
     matches = (
         [wanted]

@@ -27,7 +27,7 @@ def exemplar_images(view: View) -> Iterator[Plot]:
     figure, axes = panels(title, len(images), (across + 0.5, min(5.0, across * height / width) + 0.8), columns=5)
     for panel, (arm, image) in zip(axes, images.items(), strict=True):
         panel.imshow(image, interpolation="nearest")
-        names = records[arm].classes[: len(image) // SHEET_TILE] if _is_leftmost(panel) else []
+        names = _first_classes(records[arm])[: len(image) // SHEET_TILE] if _is_leftmost(panel) else []
         panel.set_yticks((np.arange(len(names)) + 0.5) * SHEET_TILE, names)
         panel.set(title=wrapped(arm), xticks=[])
         for line, extent in (panel.axhline, image.shape[0]), (panel.axvline, image.shape[1]):
@@ -80,6 +80,10 @@ def exemplar_places(view: View) -> Iterator[Plot]:
             "whether or not the arm uses it."
         )
         yield Plot(f"places {name}", caption, figure)
+
+
+def _first_classes(record: RunRecord) -> list[str]:
+    return record.classes[record.settings.get("data.pretrain_classes", 0) :]
 
 
 def _is_leftmost(panel: Axes) -> bool:

@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 
 from mers_ray.report.results import Results
 from mers_ray.report.style import MARKERS, Plot, Styles, add_legend, log_axis, panels, wrapped
-from mers_ray.report.tables import METRIC_NAMES, bounds_for, cells
-from mers_ray.results.summary import full_arm_name
+from mers_ray.report.tables import METRIC_NAMES, bounds_for, cells, sizes_of
+from mers_ray.results.names import full_arm_name
 
 MOST_PANELS = 12
 ABLATED = re.compile(r"selector\.(delta|sigma|alpha).*")
+BOUND_LINES = {"no replay": ":", "joint training": "--", "unlimited memory": "-."}
 BARS = "Bars are one standard error over seeds."
 
 
@@ -35,12 +36,12 @@ class View:
     @cached_property
     def smallest(self) -> pd.DataFrame:
         """The runs at the smallest buffer, where the selector matters most."""
-        return self.runs[self.runs.buffer_size == self.runs.buffer_size.min()]
+        return self.runs[self.runs.buffer_size == sizes_of(self.runs)[0]]
 
 
 def by_buffer_size(view: View) -> Iterator[Plot]:
-    sizes, arms = sorted(view.runs.buffer_size.unique()), list(view.runs.arm.unique())
-    is_curve = len(sizes) > 1
+    sizes, arms = sizes_of(view.runs), list(view.runs.arm.unique())
+    is_curve, is_logarithmic = len(sizes) > 1, not {0, "all"} & set(sizes)
     size = (4.2, 3.2) if is_curve else (2.9 + 0.035 * max(map(len, arms)), 0.7 + 0.3 * len(arms))
     figure, axes = panels(view.table if is_curve else f"{view.table}, buffer {sizes[0]}", 2, size, sharey=not is_curve)
     for panel, metric in zip(axes, ("faa", "aaa"), strict=True):
@@ -48,15 +49,16 @@ def by_buffer_size(view: View) -> Iterator[Plot]:
         for row, arm in enumerate(arms):
             means = _means(view.runs[view.runs.arm == arm], "buffer_size", metric)
             if is_curve:
-                panel.errorbar(means.index, means["mean"], means["sem"], label=arm, capsize=2, **view.styles[arm])
+                places = means.index if is_logarithmic else list(map(sizes.index, means.index))
+                panel.errorbar(places, means["mean"], means["sem"], label=arm, capsize=2, **view.styles[arm])
             else:
                 panel.errorbar(means["mean"], [row], xerr=means["sem"], capsize=2, **view.styles[arm])
         bounds = bounds_for(view.results, cells(view.results, metric), view.table)
         for arm, mean in zip(bounds.arm, bounds["mean"], strict=True):
             line = panel.axhline if is_curve else panel.axvline
-            line(mean, color="grey", linestyle=":" if arm == "no replay" else "--", label=arm)
+            line(mean, color="grey", linestyle=BOUND_LINES[arm], label=arm)
         if is_curve:
-            log_axis(panel, sizes)
+            log_axis(panel, sizes) if is_logarithmic else panel.set_xticks(range(len(sizes)), map(str, sizes))
             panel.set(xlabel="Buffer size (images)", ylabel=label)
         else:
             panel.set_yticks(range(len(arms)), arms)
@@ -68,7 +70,7 @@ def by_buffer_size(view: View) -> Iterator[Plot]:
 
 def over_episodes(view: View) -> Iterator[Plot]:
     runs = view.runs.dropna(subset="curve")
-    sizes = sorted(runs.buffer_size.unique())[:MOST_PANELS]
+    sizes = sizes_of(runs)[:MOST_PANELS]
     if not sizes:
         return
     figure, axes = panels(view.table, len(sizes), (3.0, 2.7), sharey=True)
@@ -100,23 +102,6 @@ def matrices(view: View) -> Iterator[Plot]:
     yield Plot("matrix", "The accuracy matrix at the smallest buffer, as the mean over seeds.", figure)
 
 
-def by_compute(view: View) -> Iterator[Plot]:
-    sizes = sorted(view.runs.buffer_size.unique())[:MOST_PANELS]
-    figure, axes = panels(view.table, len(sizes), (3.0, 2.7))
-    for panel, size in zip(axes, sizes, strict=True):
-        for arm, group in view.runs[view.runs.buffer_size == size].groupby("arm", sort=False):
-            style = {"label": arm, "capsize": 2, "linestyle": "", "elinewidth": 0.8, **view.styles[str(arm)]}
-            panel.errorbar(group.flops.mean(), group.faa.mean(), np.nan_to_num(group.faa.sem()), **style)
-        panel.set(title=f"buffer {size}", xlabel="Compute (FLOP)", xlim=(0, 1.08 * view.runs.flops.max()))
-        panel.xaxis.set_major_formatter(EngFormatter())
-        panel.xaxis.set_major_locator(MaxNLocator(4))
-        panel.grid(alpha=0.25)
-    figure.supylabel(f"{METRIC_NAMES['faa']} (%)", fontsize="medium")
-    add_legend(figure)
-    caption = f"Accuracy against what a run would cost alone, self-supervised training included. {BARS}"
-    yield Plot("compute", caption, figure)
-
-
 def ablations(view: View) -> Iterator[Plot]:
     """For each δ, σ or α setting that varies: a panel for each arm in which only that setting changes."""
     varying = [key for key in view.results.grid_keys if key.startswith(("selector.", "embeddings.", "ssl."))]
@@ -126,7 +111,7 @@ def ablations(view: View) -> Iterator[Plot]:
         groups = [item for item in runs.groupby(family, sort=False) if item[1][key].nunique() > 1][:MOST_PANELS]
         if not groups:
             continue
-        setting, sizes = key.removeprefix("selector."), sorted(runs.buffer_size.unique())
+        setting, sizes = key.removeprefix("selector."), sizes_of(runs)
         title, label = f"{view.table}: {setting}", f"{METRIC_NAMES['faa']} (%)"
         curves, curve_axes = panels(title, len(groups), (3.2, 3.1), columns=3, sharey=True)
         heat, heat_axes = panels(title, len(groups), (2.2 + 0.4 * len(sizes), 3.0), columns=3)

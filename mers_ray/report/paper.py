@@ -39,11 +39,12 @@ def against_paper(results: Results) -> pd.DataFrame:
         {key: run[key] for key in ("table", "arm", *PLACE[2:])}
         | {"data": settings["data"], "class_order": str(settings["data.class_order"])}
         for run in results.finished.drop_duplicates(CELL).to_dict("records")
-        if at_protocol(settings := results.settings[run["run_id"]])
+        if at_protocol(settings := results.settings[run["run_id"]]) and not run["is_bound"]
     ]
     ours = pd.concat(cells(results, metric).assign(metric=metric) for metric in ("faa", "aaa"))
     ours = ours[[*CELL, "metric", "mean", "stderr", "seeds", "planned"]].rename(columns={"mean": "ours"})
     paper = pd.read_csv(Path(__file__).with_name("paper.csv"), dtype={"paper_table": str}).fillna({"embeddings": ""})
+    paper = paper.astype({"buffer_size": ours.buffer_size.dtype})  # ours may have `all`
     frame = (
         pd.DataFrame(places, columns=["table", "arm", *PLACE]).merge(ours, on=CELL).merge(paper, on=[*PLACE, "metric"])
     )

@@ -10,13 +10,16 @@ import filelock
 import pandas as pd
 
 from mers_ray.common.errors import InputError, one_line
+from mers_ray.results.metrics import METRICS
+from mers_ray.results.names import arm_name, full_arm_name, is_bound, table_name
+from mers_ray.results.prices import Prices
 from mers_ray.results.roster import Roster, read_roster, sweep_lock
-from mers_ray.results.rows import ALWAYS_SHOWN, METRICS, FlatSettings, arm_name, cell_value, varying_keys
-from mers_ray.results.summary import full_arm_name, table_name
+from mers_ray.results.rows import ALWAYS_SHOWN, FlatSettings, cell_value, varying_keys
 from mers_ray.store.folder import Store
 from mers_ray.store.records import SearchRecord
+from mers_ray.tracking.content import CURVE_TAG, MATRIX_TAG
 from mers_ray.tracking.location import open_client, tracking_uri, without_credentials
-from mers_ray.tracking.mirror import CURVE_TAG, ID_TAG, MATRIX_TAG, Mirror, all_runs
+from mers_ray.tracking.mirror import ID_TAG, Mirror, all_runs
 
 COLUMNS = ("run_id", "table", "arm", "is_bound", "status", "failure", "curve", "matrix")
 STATUS = {"FINISHED": "finished", "FAILED": "failed"}
@@ -27,7 +30,8 @@ class Results:
     """`runs` has a row for each planned run.
 
     Runs with the same `table`, `arm` and `buffer_size` differ only in their seed. `status` is `finished`,
-    `failed` or `missing`, and only finished runs have metrics. `is_bound` marks runs without replay.
+    `failed` or `missing`, and only finished runs have metrics. `is_bound` marks runs without replay, or with
+    unlimited memory and no budget.
     """
 
     name: str
@@ -37,6 +41,7 @@ class Results:
     varying: list[str]
     grid_keys: list[str]  # those that were not tuned
     searches: list[SearchRecord]
+    prices: Prices
 
     @property
     def finished(self) -> pd.DataFrame:
@@ -61,16 +66,16 @@ def load(folder: str | Path) -> Results:
 def assemble(roster: Roster, folder: Path, tracked: dict[str, dict[str, Any]]) -> Results:
     planned: dict[str, FlatSettings] = dict(roster.runs)
     varying, grid_keys = roster.varying, roster.tuning.untuned(roster.varying)
-    replaying = roster.tuning.untuned(varying_keys([run for run in planned.values() if "selector" in run]))
+    replaying = roster.tuning.untuned(varying_keys([run for run in planned.values() if not is_bound(run)]))
     rows = []
     for run_id, settings in planned.items():
-        is_bound = "selector" not in settings
+        bound = is_bound(settings)
         rows.append(
             {
                 "run_id": run_id,
-                "table": table_name(settings, grid_keys if is_bound else replaying),
-                "arm": arm_name(settings) if is_bound else full_arm_name(settings, replaying),
-                "is_bound": is_bound,
+                "table": table_name(settings, grid_keys if bound else replaying),
+                "arm": arm_name(settings) if bound else full_arm_name(settings, replaying),
+                "is_bound": bound,
                 **{key: settings.get(key, absent) for key, absent in ALWAYS_SHOWN.items()},
                 **{key: cell_value(settings, key) for key in varying},
                 **{"status": "missing", "failure": "", "curve": None, "matrix": None},
@@ -79,9 +84,9 @@ def assemble(roster: Roster, folder: Path, tracked: dict[str, dict[str, Any]]) -
             }
         )
     runs = pd.DataFrame(rows, columns=None if rows else [*COLUMNS, *ALWAYS_SHOWN, *METRICS]).astype({"is_bound": bool})
-    return Results(
-        roster.name, folder, runs, planned, varying, grid_keys, roster.searches(Store(folder.resolve().parent))
-    )
+    runs = runs.assign(**roster.prices.dollars({key: runs[key] for key in METRICS}))
+    searches = roster.searches(Store(folder.resolve().parent))
+    return Results(roster.name, folder, runs, planned, varying, grid_keys, searches, roster.prices)
 
 
 def _catch_up(out: Path, roster: Roster, tracked: dict[str, dict[str, Any]]) -> bool:
@@ -99,6 +104,7 @@ def _catch_up(out: Path, roster: Roster, tracked: dict[str, dict[str, Any]]) -> 
             mirror = Mirror(out, roster)
             for run_id in behind:
                 mirror.update(run_id)
+            mirror.update_searches()
             return True
     return False
 

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from mers_ray.report.formats import Entry, Sheet
 from mers_ray.report.results import Results
 from mers_ray.report.style import Plot, add_legend, log_axis, panels
-from mers_ray.results.rows import described
+from mers_ray.results.names import described
 from mers_ray.store.records import SearchRecord
 
 MOST_SEARCHES_DRAWN = 12

@@ -8,6 +8,8 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from mers_ray.results.names import default_baseline
+
 # Okabe and Ito's colours without their yellow, and three of Paul Tol's: all stay apart for colour-blind readers.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#332288", "#999933", "#882255")
 MARKERS = "osD^vPX<"
@@ -35,7 +37,7 @@ class Plot:
 
 def arm_styles(arms: Iterable[str]) -> Styles:
     arms = list(dict.fromkeys(arms))
-    black = next((arm for arm in arms if arm.partition(" ")[0] == "random"), None)
+    black = default_baseline(arms)
     styles: Styles = {black: {"color": "black", "marker": "x"}} if black else {}
     for index, arm in enumerate(arm for arm in arms if arm != black):
         styles[arm] = {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}

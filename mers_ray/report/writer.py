@@ -18,8 +18,9 @@ from mers_ray.report.formats import Sheet, latex, latex_document, markdown
 from mers_ray.report.paper import paper_sheets
 from mers_ray.report.results import Results
 from mers_ray.report.searches import search_plots, winner_sheets
+from mers_ray.report.spending import by_budget, by_compute, cost_sheets
 from mers_ray.report.style import RC, Plot, arm_styles
-from mers_ray.report.tables import METRIC_NAMES, metric_sheets, unfinished_sheets
+from mers_ray.report.tables import METRIC_NAMES, metric_sheets, pretraining_sheets, unfinished_sheets
 from mers_ray.results.rows import write_csv
 from mers_ray.store.files import atomic_write
 
@@ -47,14 +48,18 @@ def _sections(results: Results, baseline: str | None) -> Iterator[tuple[str, lis
         yield "Search", [*winner_sheets(results), *search_plots(results)]
         return
     comparisons = [sheet for metric in ("faa", "aaa") for sheet in comparison_sheets(results, metric, baseline)]
-    yield "Tables", [sheet for metric in METRIC_NAMES for sheet in metric_sheets(results, metric)]
+    yield (
+        "Tables",
+        [sheet for metric in METRIC_NAMES for sheet in metric_sheets(results, metric)] + pretraining_sheets(results),
+    )
     yield "Comparisons", comparisons + gain_sheets(results, "faa")
     yield "Against the paper", paper_sheets(results)
     yield "Search", [*winner_sheets(results), *search_plots(results)]
     styles = arm_styles(results.runs.arm[~results.runs.is_bound])
+    yield "Costs", [*cost_sheets(results), *by_budget(results, styles)]
     views = [figures.View(results, table, styles) for table in _tables(results)[:MOST_TABLES_DRAWN]]
     for title, drawings in {
-        "Figures": (figures.by_buffer_size, figures.over_episodes, figures.matrices, figures.by_compute),
+        "Figures": (figures.by_buffer_size, figures.over_episodes, figures.matrices, by_compute),
         "Ablations": (figures.ablations,),
         "What was selected": (exemplars.exemplar_images, exemplars.exemplar_places),
     }.items():

@@ -3,13 +3,28 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from mers_ray.store.records import RunRecord
+from mers_ray.store.records import EpisodeRecord, RunRecord
 
+SECONDS = ("train_seconds", "ssl_seconds", "select_seconds")
+FLOPS = ("train_flops", "ssl_flops", "select_flops")
+METRICS = (
+    "faa",
+    "aaa",
+    "forgetting",
+    *SECONDS,
+    "flops",
+    *FLOPS,
+    "iterations",
+    "stored_bytes",
+    "faa_pretraining",
+    "faa_stream",
+)
 Matrix = Sequence[Sequence[float]]
 
 
-def average_accuracies(matrix: Matrix) -> list[float]:
-    return [fmean(row) for row in matrix]
+def average_accuracies(episodes: Sequence[EpisodeRecord]) -> list[float]:
+    """The mean of each row. With pretraining classes, or without a matrix, all test images count the same."""
+    return [e.pooled.get("both", e.pooled["stream"]) if e.pooled else fmean(e.accuracy) for e in episodes]
 
 
 def forgetting(matrix: Matrix) -> float:
@@ -19,21 +34,23 @@ def forgetting(matrix: Matrix) -> float:
 
 
 def final_metrics(record: RunRecord) -> dict[str, float]:
-    episodes = record.episodes
-    matrix = [episode.accuracy for episode in episodes]
-    averages = average_accuracies(matrix)
-    return {
-        "faa": averages[-1],
-        "aaa": fmean(averages),
-        "forgetting": forgetting(matrix),
-        "train_seconds": round(sum(episode.train_seconds for episode in episodes), 3),
-        "ssl_seconds": round(sum(episode.ssl_seconds for episode in episodes), 3),
-        "select_seconds": round(sum(episode.select_seconds for episode in episodes), 3),
-        "flops": sum(episode.train_flops + episode.ssl_flops + episode.select_flops for episode in episodes),
-    }
+    """Without those that the run does not have, such as forgetting where classes recur."""
+    episodes, last = record.episodes, record.episodes[-1]
+    averages = average_accuracies(episodes)
+    metrics = {"faa": averages[-1], "aaa": fmean(averages)}
+    if last.accuracy:
+        metrics["forgetting"] = forgetting([episode.accuracy for episode in episodes])
+    if "pretraining" in last.pooled:
+        metrics |= {f"faa_{part}": last.pooled[part] for part in ("pretraining", "stream")}
+    metrics |= {key: round(sum(getattr(episode, key) for episode in episodes), 3) for key in (*SECONDS, *FLOPS)}
+    metrics["flops"] = sum(metrics[key] for key in FLOPS)
+    if last.iterations is not None:
+        metrics["iterations"] = sum(episode.iterations or 0 for episode in episodes)
+        metrics["stored_bytes"] = max(episode.stored_bytes or 0 for episode in episodes)
+    return metrics
 
 
-def search_scores(matrix: Matrix, metric: str) -> list[float]:
+def search_scores(episodes: Sequence[EpisodeRecord], metric: str) -> list[float]:
     """After each episode, what `faa` or `aaa` would be if the run ended there."""
-    averages = average_accuracies(matrix)
+    averages = average_accuracies(episodes)
     return averages if metric == "faa" else [fmean(averages[: t + 1]) for t in range(len(averages))]

@@ -8,6 +8,7 @@ from filelock import BaseFileLock
 from pydantic import BaseModel
 
 from mers_ray.common.errors import InputError, suggest
+from mers_ray.results.prices import Prices
 from mers_ray.results.rows import varying_keys
 from mers_ray.store.files import digest, read_json, write_json
 from mers_ray.store.folder import Store
@@ -30,6 +31,7 @@ class Roster(BaseModel):
     runs: dict[str, dict[str, Any]]  # each run's settings, by its id in the store
     shared: list[str] = []  # the keys of the shared pieces that they need
     tuning: Tuning = Tuning()
+    prices: Prices = Prices()
 
     def searches(self, store: Store) -> list[SearchRecord]:
         return [record for key in self.tuning.searches if (record := store.search(key))]

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from mers_ray.results.metrics import final_metrics
+from mers_ray.results.metrics import METRICS, final_metrics
+from mers_ray.results.prices import DOLLARS, Prices
 from mers_ray.store.files import atomic_write
 from mers_ray.store.records import RunRecord
 
 ALWAYS_SHOWN = {"method": "", "selector": "none", "embeddings": "", "buffer_size": 0, "seed": 0}
-METRICS = ("faa", "aaa", "forgetting", "train_seconds", "ssl_seconds", "select_seconds", "flops")
 
 FlatSettings = Mapping[str, Any]
 
@@ -25,6 +25,7 @@ def varying_keys(runs: Sequence[FlatSettings]) -> list[str]:
         for key, value in settings.items():
             values[key].add(repr(value))
     keys = {key for key in values if len(values[key]) > 1 and key not in ALWAYS_SHOWN}
+    keys |= values.keys() & {"equal_compute"}  # such an arm must never pass for the plain one
     # A per-embedding setting is one column if it is always equal for all embeddings, and else one for each.
     for whole in {_whole(key) for key in values if _whole(key) != key}:
         parts = {key for key in values if _whole(key) == whole != key}
@@ -39,10 +40,12 @@ def varying_keys(runs: Sequence[FlatSettings]) -> list[str]:
     return sorted(keys)
 
 
-def result_row(settings: FlatSettings, record: RunRecord, varying: Iterable[str] = ()) -> dict[str, Any]:
+def result_row(
+    settings: FlatSettings, record: RunRecord, prices: Prices, varying: Iterable[str] = ()
+) -> dict[str, Any]:
     shown = {key: settings.get(key, absent) for key, absent in ALWAYS_SHOWN.items()}
-    others = {key: cell_value(settings, key) for key in varying}
-    return {"run_id": record.run_id, **shown, **others, **final_metrics(record)}
+    others, metrics = {key: cell_value(settings, key) for key in varying}, final_metrics(record)
+    return {"run_id": record.run_id, **shown, **others, **metrics, **prices.dollars(metrics)}
 
 
 def cell_value(settings: FlatSettings, key: str) -> Any:
@@ -51,38 +54,15 @@ def cell_value(settings: FlatSettings, key: str) -> Any:
     return "auto" if value is None else str(value) if isinstance(value, list) else value
 
 
-def run_name(settings: FlatSettings, varying: Iterable[str] = ()) -> str:
-    return f"{cell_name(settings, varying)} seed={settings['seed']}"
-
-
-def cell_name(settings: FlatSettings, varying: Iterable[str]) -> str:
-    words = [settings["method"], arm_name(settings), f"buffer={settings['buffer_size']}"]
-    return " ".join(words + described(settings, varying))
-
-
-def described(settings: FlatSettings, keys: Iterable[str]) -> list[str]:
-    """`key=value`, for those of the keys that the run uses."""
-    values = {key.removeprefix("selector."): cell_value(settings, key) for key in keys if key in settings}
-    return [
-        f"{key}={str(value).removesuffix('.0') if isinstance(value, float) else value}" for key, value in values.items()
-    ]
-
-
-def arm_name(settings: FlatSettings) -> str:
-    if "selector" not in settings:
-        return "joint training" if settings["data.episodes"] == 1 else "no replay"
-    return f"{settings['selector']}({settings['embeddings']})" if settings.get("embeddings") else settings["selector"]
-
-
 def write_results(path: Path, rows: Iterable[Mapping[str, Any]], varying: Iterable[str]) -> None:
-    write_csv(path, ["run_id", *ALWAYS_SHOWN, *varying, *METRICS], rows)
+    write_csv(path, ["run_id", *ALWAYS_SHOWN, *varying, *METRICS, *DOLLARS], rows)
 
 
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(map(_as_text, columns))
-    writer.writerows([_as_text(row[column]) for column in columns] for row in rows)
+    writer.writerows([_as_text(row.get(column, "")) for column in columns] for row in rows)
     with atomic_write(path) as file:
         file.write(text.getvalue().encode())
 

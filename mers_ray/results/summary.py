@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from math import sqrt
 from statistics import fmean, stdev
 
-from mers_ray.results.rows import FlatSettings, arm_name, described
-
-ARM_SECTIONS = ("selector.", "embeddings.", "ssl.")
+from mers_ray.results.names import BufferSize, full_arm_name, table_name
+from mers_ray.results.rows import FlatSettings
 
 
 @dataclass
@@ -30,7 +29,7 @@ class Cell:
         return f"{text} ({len(self.values)} of {len(self.values) + len(self.missing)})" if self.missing else text
 
 
-Table = dict[str, dict[int, Cell]]  # by arm, then by buffer size
+Table = dict[str, dict[BufferSize, Cell]]  # by arm, then by buffer size
 
 
 def summarise(runs: Iterable[tuple[FlatSettings, float | None]], varying: Sequence[str]) -> dict[str, Table]:
@@ -43,15 +42,3 @@ def summarise(runs: Iterable[tuple[FlatSettings, float | None]], varying: Sequen
         else:
             cell.values[settings["seed"]] = value
     return {name: {arm: dict(cells) for arm, cells in table.items()} for name, table in tables.items()}
-
-
-def table_name(settings: FlatSettings, varying: Sequence[str]) -> str:
-    return ", ".join([settings["method"], *described(settings, [k for k in varying if not _is_of_arm(k)])])
-
-
-def full_arm_name(settings: FlatSettings, varying: Sequence[str]) -> str:
-    return " ".join([arm_name(settings), *described(settings, list(filter(_is_of_arm, varying)))])
-
-
-def _is_of_arm(key: str) -> bool:
-    return key.startswith(ARM_SECTIONS)

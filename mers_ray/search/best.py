@@ -23,9 +23,8 @@ def write_best(path: Path, plan: Plan, winners: dict[Cell, dict[str, Any]]) -> N
     own = {cell: {key: value for key, value in run.items() if key not in base} for cell, run in runs.items()}
     content: dict[str, Any] = {"name": plan.sweep.name}
     content |= {"plugins": list(map(str, plan.sweep.plugins))} if plan.sweep.plugins else {}
-    content |= (
-        {"resources": {key: entry.value for key, entry in plan.sweep.resources.items()}} if plan.sweep.resources else {}
-    )
+    for name, entries in ("resources", plan.sweep.resources), ("prices", plan.sweep.prices):
+        content |= {name: {key: entry.value for key, entry in entries.items()}} if entries else {}
     content["base"] = base
     content["include"] = [_on_one_line(run | {"seed": cell.seeds}) for cell, run in own.items()]
     yaml = YAML()

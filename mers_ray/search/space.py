@@ -12,8 +12,8 @@ from mers_ray.plan.planner import located
 from mers_ray.plan.sweep_file import SweepFile
 
 KINDS = ("uniform", "loguniform", "randint", "choice")
-# A search may change how a run learns, but not which run it is or what it is scored on.
-SEARCHABLE_DATA = ("data.crop_padding", "data.flip")
+# A search may change how a run learns, but not which run it is, what it may spend or what it is scored on.
+SEARCHABLE = ("data.crop_padding", "data.flip", "budget.pretrain_lr")
 
 
 class SearchSettings(Settings):
@@ -60,7 +60,7 @@ def _ranges(typed: dict[Any, Any], origin: Origin, prefix: str = "") -> dict[str
         if not isinstance(value, dict) or len(value) != 1:
             raise place.error(f"expected one of {', '.join(KINDS)}, as in {{choice: [1, 2]}}. Found {value!r}.")
         (canonical,) = flatten(key, 0, place) if "." in key else [key]
-        if "." not in canonical or (canonical.startswith("data.") and canonical not in SEARCHABLE_DATA):
+        if "." not in canonical or (canonical.startswith(("data.", "budget.")) and canonical not in SEARCHABLE):
             raise place.error("a search cannot change this, since it sets what is compared. Put it under `grid:`.")
         ((kind, values),) = value.items()
         space[canonical] = Range(kind, _checked(kind, values, place), place)

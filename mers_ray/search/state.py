@@ -6,7 +6,7 @@ from typing import Any
 from mers_ray.common.errors import InputError
 from mers_ray.learner.job import Job
 from mers_ray.results.metrics import search_scores
-from mers_ray.results.rows import cell_name
+from mers_ray.results.names import cell_name
 from mers_ray.search.cells import Cell
 from mers_ray.store.folder import Store
 from mers_ray.store.records import SearchRecord, TrialRecord
@@ -60,11 +60,11 @@ class Search:
     def end_trial(self, trial: TrialRecord, episodes: int) -> None:
         """`episodes` is how far this search let it go. For another search, the store may have more."""
         record = self.store.record(trial.run_id)
-        matrix = [episode.accuracy for episode in record.episodes] if record else []
-        trial.scores = search_scores(matrix[:episodes], self.record.metric)
+        stored = record.episodes if record else []
+        trial.scores = search_scores(stored[:episodes], self.record.metric)
         if len(trial.scores) == self.record.episodes:
             trial.state = "finished"
-        elif len(matrix) <= episodes and self.store.failure(trial.run_id):
+        elif len(stored) <= episodes and self.store.failure(trial.run_id):
             trial.state = "diverged" if self.store.has_diverged(trial.run_id) else "failed"
         else:
             trial.state = "stopped"

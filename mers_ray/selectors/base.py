@@ -40,10 +40,14 @@ class Selector(Component):
         """`budget` distinct indices, best first: a shrinking buffer keeps the head. 1 ≤ budget ≤ size."""
         raise NotImplementedError(f"the selector '{self.name}' needs a rank() method")
 
+    @property
+    def scores_images(self) -> bool:
+        return type(self).score_images is not Selector.score_images
+
     def score_images(
         self, images: Tensor, classify: Callable[[Tensor], Tensor], rng: np.random.Generator
     ) -> Tensor | None:
-        """For a selector that needs the classifier: a score for each of the episode's uint8 images.
+        """For a selector that needs the classifier: a score for each uint8 image. They may come in parts.
 
         `classify` maps such images to logits. This runs with the trial, and `rank` in the shared actor.
         """

@@ -18,14 +18,14 @@ class RankingError(ValueError):
 
 @dataclass(frozen=True)
 class Request:
-    """The arrays have a row for each of the episode's images, class by class."""
+    """The arrays have a row for each candidate, class by class."""
 
     embeddings: dict[str, np.ndarray]
     class_sizes: list[int]
     budgets: list[int]
     seed: int
     scores: np.ndarray | None = None
-    first_draws: list[list[int]] | None = None
+    first_draws: list[list[int] | None] | None = None
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ import torch
 
 from mers_ray.common.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 
 log = logging.getLogger(__name__)
 

@@ -61,9 +61,11 @@ class Store:
         content = read_tensors(self._file(run_id, f"projection{episode + 1}.pt")) or {"points": {}}
         return {name: points.numpy() for name, points in content["points"].items()}
 
-    def save_sheet(self, run_id: str, images: np.ndarray, exemplars: Sequence[np.ndarray]) -> None:
+    def save_sheet(
+        self, run_id: str, exemplars: Sequence[np.ndarray], read: Callable[[np.ndarray], np.ndarray]
+    ) -> None:
         with atomic_write(self.sheet(run_id)) as file:
-            file.write(exemplar_sheet(images, exemplars))
+            file.write(exemplar_sheet(exemplars, read))
 
     def sheet(self, run_id: str) -> Path:
         return self._file(run_id, "exemplars.png")

@@ -1,7 +1,7 @@
 """What a finished run keeps of its images and embeddings, in place of weights and features."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -12,12 +12,12 @@ from mers_ray.common.randomness import seeded_globals
 SHEET_CLASSES, SHEET_EXEMPLARS, SHEET_TILE = 10, 8, 32
 
 
-def exemplar_sheet(images: np.ndarray, exemplars: Sequence[np.ndarray]) -> bytes:
+def exemplar_sheet(exemplars: Sequence[np.ndarray], read: Callable[[np.ndarray], np.ndarray]) -> bytes:
     """A PNG with a row for each class, and its exemplars from the best on. Places left over are white."""
     rows = [indices[:SHEET_EXEMPLARS] for indices in exemplars[:SHEET_CLASSES] if len(indices)]
     sheet = Image.new("RGB", (SHEET_TILE * max(map(len, rows)), SHEET_TILE * len(rows)), "white")
     for row, indices in enumerate(rows):
-        for column, pixels in enumerate(images[indices]):
+        for column, pixels in enumerate(read(indices)):
             image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
             method = Image.Resampling.NEAREST if max(image.size) <= SHEET_TILE else Image.Resampling.LANCZOS
             sheet.paste(image.resize((SHEET_TILE, SHEET_TILE), method), (column * SHEET_TILE, row * SHEET_TILE))

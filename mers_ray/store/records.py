@@ -6,9 +6,11 @@ from pydantic import BaseModel
 
 
 class EpisodeRecord(BaseModel):
-    accuracy: list[float]  # percent, on the test images of episodes 1 to this one
-    class_sizes: list[int] = []  # the training images of each new class
-    exemplars: list[list[int]] = []  # for each new class, ranked positions among its training images
+    accuracy: list[float]  # percent, on the test images of episodes 1 to this one. Empty if classes recur
+    pooled: dict[str, float] = {}  # percent, on all `stream` classes so far, the `pretraining` ones, and `both`
+    present: list[int] = []  # if classes recur, the episode's. Else they are the new ones
+    class_sizes: list[int] = []  # for each of the episode's classes, the images that the selector can choose from
+    exemplars: list[list[int]] = []  # and those that it chose, as ranked positions among the class's training images
     selector_values: dict[str, list[float]] = {}  # such as `delta.model`, for each class that was ranked
     train_seconds: float = 0
     ssl_seconds: float = 0
@@ -16,6 +18,8 @@ class EpisodeRecord(BaseModel):
     train_flops: int = 0
     ssl_flops: int = 0
     select_flops: int = 0
+    iterations: int | None = None  # format 1 has neither of these two
+    stored_bytes: int | None = None  # the buffer's pixels and logits, after the episode
     notes: list[str] = []  # for the user
     finished_at: float = 0  # Unix time
 

@@ -1,21 +1,17 @@
 """Copying runs from the store to an MLflow experiment. Doing it twice changes nothing."""
 
-import json
-import re
-import shutil
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import zip_longest
 from pathlib import Path
-from statistics import median
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from mers_ray.results.metrics import average_accuracies, final_metrics
+from mers_ray.results.names import described, run_name
 from mers_ray.results.roster import Roster
-from mers_ray.results.rows import ALWAYS_SHOWN, FlatSettings, arm_name, cell_value, described, run_name, write_csv
+from mers_ray.results.rows import FlatSettings
 from mers_ray.store.folder import Store
 from mers_ray.store.records import RunRecord, SearchRecord
+from mers_ray.tracking import content
 from mers_ray.tracking.location import artifact_location, is_server, open_client, tracking_uri, view_tag
 
 if TYPE_CHECKING:
@@ -25,8 +21,6 @@ if TYPE_CHECKING:
 ID_TAG = "run_id"
 STATE_TAG = "mers_ray.logged"
 CURRENT_TAG = "current"  # false once the sweep's file or code no longer gives this run
-# The report reads these in one search. A metric's history would take a request for each run.
-CURVE_TAG, MATRIX_TAG = "mers_ray.aa", "mers_ray.matrix"
 TRIAL_STATUS = {
     "running": "RUNNING",
     "finished": "FINISHED",
@@ -34,7 +28,6 @@ TRIAL_STATUS = {
     "diverged": "FAILED",
     "failed": "FAILED",
 }
-LONGEST_TAG = 8000
 MOST_METRICS, MOST_PARAMS = 800, 100  # in one request
 
 
@@ -119,21 +112,25 @@ class Mirror:
             return
         logged = int(tags[STATE_TAG].split()[1]) if STATE_TAG in tags else 0
         if STATE_TAG not in tags:
-            params = [Param(_key(key), value) for key, value in _params(view.settings).items()]
+            params = [Param(key, value) for key, value in content.params(view.settings).items()]
             for start in range(0, len(params), MOST_PARAMS):
                 self.client.log_batch(mlflow_id, params=params[start : start + MOST_PARAMS])
         # Timestamps come from the store, so MLflow drops a row that an interrupted update has sent already.
         metrics = [
-            Metric(_key(key), value, int(record.episodes[step - 1].finished_at * 1000), step)
-            for key, value, step in _metrics(record)
+            Metric(key, value, int(record.episodes[step - 1].finished_at * 1000), step)
+            for key, value, step in content.metrics(record)
             if step > logged
         ]
         for start in range(0, len(metrics), MOST_METRICS):
             self.client.log_batch(mlflow_id, metrics=metrics[start : start + MOST_METRICS])
-        if record.finished and (logged < len(record.episodes) or CURVE_TAG not in tags):
+        if record.finished and (logged < len(record.episodes) or content.CURVE_TAG not in tags):
             self._log_artifacts(mlflow_id, view)
         # Before the status, so that a report never finds a finished run without them.
-        wanted = {"mlflow.runName": view.name, **view.tags, **(_accuracy_tags(record) if record.finished else {})}
+        wanted = {
+            "mlflow.runName": view.name,
+            **view.tags,
+            **(content.accuracy_tags(record) if record.finished else {}),
+        }
         if view.failure or tags.get("failure"):
             wanted["failure"] = (view.failure or "")[:2000]
         if changed := {key: value for key, value in wanted.items() if tags.get(key) != value}:
@@ -147,21 +144,13 @@ class Mirror:
         tags.update(changed, **{STATE_TAG: view.state})
 
     def _log_artifacts(self, mlflow_id: str, view: RunView) -> None:
-        episodes, sheet = view.record.episodes, self._store.sheet(view.record.run_id)
-        columns = ["after_episode", *(f"episode_{j + 1}" for j in range(max(len(e.accuracy) for e in episodes)))]
-        rows = [dict(zip_longest(columns, [t, *e.accuracy], fillvalue="")) for t, e in enumerate(episodes, start=1)]
         with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "config.json").write_text(json.dumps({"base": view.settings}, indent=2))  # also a sweep file
-            write_csv(Path(folder, "matrix.csv"), columns, rows)
-            if sheet.exists():
-                shutil.copy(sheet, folder)
+            content.write_artifacts(Path(folder), view.record, view.settings, self._store.sheet(view.record.run_id))
             self.client.log_artifacts(mlflow_id, folder)
 
     def _create(self, view: RunView) -> tuple[str, dict[str, str]]:
         record = view.record
-        tags = {"mlflow.runName": view.name, **view.tags, CURRENT_TAG: "true", "data": record.data}
-        tags |= {f"code.{_key(part)}": code for part, code in record.code.items()}
-        tags |= {f"environment.{key}": value for key, value in record.environment.items()}
+        tags = {"mlflow.runName": view.name, **view.tags, CURRENT_TAG: "true", **content.provenance_tags(record)}
         run = self.client.create_run(self.experiment_id, int(record.started_at * 1000), tags, view.name)
         self._runs[tags[ID_TAG]] = run.info.run_id, tags
         return self._runs[tags[ID_TAG]]
@@ -184,33 +173,3 @@ def all_runs(client: "MlflowClient", experiment_id: str) -> Iterator["Run"]:
         yield from page
         if not (token := page.token):
             return
-
-
-def _accuracy_tags(record: RunRecord) -> dict[str, str]:
-    matrix = [episode.accuracy for episode in record.episodes]
-    rounded = {
-        CURVE_TAG: [round(value, 3) for value in average_accuracies(matrix)],
-        MATRIX_TAG: [[round(value, 2) for value in row] for row in matrix],
-    }
-    texts = {key: json.dumps(value, separators=(",", ":")) for key, value in rounded.items()}
-    return {key: text for key, text in texts.items() if len(text) <= LONGEST_TAG}
-
-
-def _params(settings: FlatSettings) -> dict[str, str]:
-    params = {**ALWAYS_SHOWN, "arm": arm_name(settings), **{key: cell_value(settings, key) for key in settings}}
-    return {key: str(value) for key, value in params.items()}
-
-
-def _metrics(record: RunRecord) -> Iterator[tuple[str, Any, int]]:
-    averages = average_accuracies([episode.accuracy for episode in record.episodes])
-    for step, (episode, average) in enumerate(zip(record.episodes, averages, strict=True), start=1):
-        yield "aa", average, step
-        yield from ((f"accuracy.episode_{j}", value, step) for j, value in enumerate(episode.accuracy, start=1))
-        yield from ((key, median(values), step) for key, values in episode.selector_values.items())
-    if record.finished:
-        yield from ((key, value, len(averages)) for key, value in final_metrics(record).items())
-
-
-def _key(key: str) -> str:
-    """MLflow allows few characters in a key."""
-    return re.sub(r"[^\w.\-: ]", "_", key)

@@ -1,9 +1,8 @@
 """The training loop. A step has fixed shapes, draws nothing, and never waits for the device."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,8 @@ from torch import Tensor, nn
 from mers_ray.common.errors import one_line
 from mers_ray.common.randomness import seeded_globals
 from mers_ray.store.stage import Stage
+from mers_ray.training.flops import Cost, count_cost
 from mers_ray.training.graph import Step, StepState, capture_for, graphed
-from mers_ray.training.inference import count_flops
 from mers_ray.training.optimizer import Sgd
 
 
@@ -24,57 +23,71 @@ class DivergedError(ArithmeticError):
 
 @dataclass(frozen=True)
 class Schedule:
-    epochs: int
+    steps: int
+    epoch_steps: int  # the last epoch may be cut short
     draw: Callable[[int], np.ndarray]  # for an epoch, every random choice, with one entry for each step
     lr: Callable[[float], float]  # by epochs done
     seed: int  # for dropout and the like
+    blind_draw: Callable[[int], np.ndarray] | None = None  # if `draw` consults the network, this has its shapes
+
+    def example(self, epoch: int = 0) -> np.ndarray:
+        """An epoch's draws, to measure a step on."""
+        return (self.blind_draw or self.draw)(epoch)
 
 
 class Fitter:
-    """`loss` maps one step's draws to a scalar."""
+    """`loss` maps one step's draws to a mean over them. `feed` takes an epoch's draws to the device."""
 
-    def __init__(self, network: nn.Module, optimizer: Sgd, loss: Callable[[Tensor], Tensor]) -> None:
-        self.network, self.optimizer, self.loss = network, optimizer, loss
+    def __init__(
+        self,
+        network: nn.Module,
+        optimizer: Sgd,
+        loss: Callable[[Tensor], Tensor],
+        feed: Callable[[np.ndarray], Iterable[Tensor]] | None = None,
+        micro_batch_size: int | None = None,
+    ) -> None:
+        self.network, self.optimizer, self.loss, self._micro_batch_size = network, optimizer, loss, micro_batch_size
+        self.feed = feed or (lambda draws: torch.from_numpy(draws).to(optimizer.lr.device))
         self.epoch_losses: list[float] = []
         self._loss_sum = torch.zeros_like(optimizer.lr)
         self.capture = capture_for(optimizer.lr.device)
         self._steps: dict[tuple[int, ...], Step] = {}  # one graph serves every step of a shape
-        self._step_flops: dict[tuple[int, ...], int] = {}
+        self._costs: dict[tuple[int, ...], Cost] = {}
 
     def step(self, draws: Tensor) -> None:
-        loss = self.loss(draws)
-        loss.backward()
+        for loss in self._losses(draws):
+            loss.backward()
+            self._loss_sum += loss.detach()
         self.optimizer.step()
-        self._loss_sum += loss.detach()
 
     def fit(self, schedule: Schedule, stage: Stage) -> int:
-        """Train from fresh momentum, or from the stage's snapshot. Returns the FLOPs of all epochs."""
+        """Train from fresh momentum, or from the stage's snapshot. Returns the FLOPs of all steps."""
         self.network.train()
         self.optimizer.restart()
         self.epoch_losses = []
         if snapshot := stage.resume():
             self._restore(snapshot)
-        sample = self._on_device(schedule.draw(0))
-        flops = self._flops_of_step(sample[0]) * len(sample) * schedule.epochs
-        step = self.fast_step(sample[0], self._on_device(schedule.draw(1))[-1], stage)
-        for epoch in range(len(self.epoch_losses), schedule.epochs):
-            steps = self._on_device(schedule.draw(epoch))
+        flops, step = self.step_cost(schedule.example()[0]).total * schedule.steps, self.fast_step(schedule, stage)
+        for epoch in range(len(self.epoch_losses), -(-schedule.steps // schedule.epoch_steps)):
+            done = epoch * schedule.epoch_steps
             self._loss_sum.zero_()
             with seeded_globals(schedule.seed, epoch):
-                for index, draws in enumerate(steps):
-                    self.optimizer.lr.fill_(schedule.lr(epoch + index / len(steps)))
+                steps = schedule.draw(epoch)[: schedule.steps - done]
+                for index, draws in enumerate(self.feed(steps)):
+                    self.optimizer.lr.fill_(schedule.lr(epoch + index / schedule.epoch_steps))
                     step(draws)
-                    stage.report((epoch + (index + 1) / len(steps)) / schedule.epochs)
+                    stage.report((done + index + 1) / schedule.steps)
             self.epoch_losses.append(self._loss_sum.item() / len(steps))
             if not np.isfinite(self.epoch_losses[-1]):
                 raise DivergedError(f"the loss is not finite in epoch {epoch + 1}. Lower the learning rate.")
             stage.save_if_due(self._state)
         return flops
 
-    def fast_step(self, first: Tensor, second: Tensor, stage: Stage) -> Step:
-        """The step as a graph if that is possible, given two different draws to capture and check it on."""
+    def fast_step(self, schedule: Schedule, stage: Stage) -> Step:
+        """The step as a graph, if that is possible."""
         if self.capture is None:
             return self.step
+        (first,), (second,) = self.feed(schedule.example(0)[:1]), self.feed(schedule.example(1)[-1:])
         if first.shape not in self._steps:
             changed = {"weights": self.optimizer.parameters, "momenta": self.optimizer.momenta}
             changed |= {"statistics": list(self.network.buffers()), "losses": [self._loss_sum]}
@@ -86,21 +99,27 @@ class Fitter:
             self._steps[first.shape] = fast
         return self._steps[first.shape]
 
-    def _on_device(self, draws: np.ndarray) -> Tensor:
-        return torch.from_numpy(draws).to(self.optimizer.lr.device)
-
-    def _flops_of_step(self, draws: Tensor) -> int:
-        if draws.shape not in self._step_flops:
+    def step_cost(self, draws: np.ndarray) -> Cost:
+        """Measured once for each shape, on a real step that leaves no mark."""
+        if draws.shape not in self._costs:
+            self.network.train()
             statistics = copy.deepcopy(list(self.network.buffers()))
             with seeded_globals(0):
-                self._step_flops[draws.shape] = count_flops(partial(self._gradients_only, draws))
+                self._costs[draws.shape] = count_cost(self._losses(*self.feed(draws[None])))
+            self.network.zero_grad()
             for buffer, saved in zip(self.network.buffers(), statistics, strict=True):
                 buffer.copy_(saved)
-        return self._step_flops[draws.shape]
+        return self._costs[draws.shape]
 
-    def _gradients_only(self, draws: Tensor) -> None:
-        self.loss(draws).backward()
-        self.network.zero_grad()
+    def forget_steps(self) -> None:
+        """For when `loss` does other operations from now on."""
+        self._steps.clear()
+        self._costs.clear()
+
+    def _losses(self, draws: Tensor) -> Iterator[Tensor]:
+        """They add up to the step's loss. Each is made only after the one before has been used."""
+        for part in draws.tensor_split(-(-len(draws) // (self._micro_batch_size or len(draws)))):
+            yield self.loss(part) * (len(part) / len(draws))
 
     def _state(self) -> dict[str, Any]:
         return {

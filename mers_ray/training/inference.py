@@ -1,12 +1,14 @@
-"""Forward passes that leave a network as it was, and the cost of a computation in FLOPs."""
+"""Forward passes that leave a network as it was."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from mers_ray.data.augment import to_float
+from mers_ray.data.pixels import Images
 
 PIXELS_PER_BATCH = 128 * 32 * 32
 SMALLEST_BATCH = 16
@@ -24,11 +26,22 @@ def evaluating(network: nn.Module) -> Iterator[None]:
             module.training = training
 
 
+def inference_batch_size(shape: tuple[int, ...]) -> int:
+    return max(SMALLEST_BATCH, PIXELS_PER_BATCH // (shape[1] * shape[2]))
+
+
+def batches_of(images: Images, indices: np.ndarray, device: torch.device) -> Iterator[Tensor]:
+    """The images, in parts of the size that `infer` takes at once."""
+    size = inference_batch_size(images.shape)
+    for start in range(0, len(indices), size):
+        yield torch.from_numpy(images[indices[start : start + size]]).to(device)
+
+
 def infer(
     network: nn.Module, images: Tensor, batch_size: int | None = None, progress: Callable[[float], None] | None = None
 ) -> Tensor:
     """The outputs for unaugmented uint8 images, in eval mode."""
-    batches = images.split(batch_size or max(SMALLEST_BATCH, PIXELS_PER_BATCH // (images.shape[1] * images.shape[2])))
+    batches = images.split(batch_size or inference_batch_size(images.shape))
     outputs = []
     with evaluating(network):
         for batch in batches:
@@ -36,15 +49,3 @@ def infer(
             if progress:
                 progress(len(outputs) / len(batches))
     return torch.cat(outputs)
-
-
-def count_flops(compute: Callable[[], object]) -> int:
-    from torch.utils.flop_counter import FlopCounterMode
-
-    with FlopCounterMode(display=False) as counter:
-        compute()
-    return counter.get_total_flops()
-
-
-def inference_flops(network: nn.Module, images: Tensor) -> int:
-    return count_flops(lambda: infer(network, images[:1])) * len(images)

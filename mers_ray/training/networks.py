@@ -1,18 +1,21 @@
 """Backbones from timm, and the classifier on top of one."""
 
 import re
-from typing import Annotated, Any
+from collections.abc import Sequence
+from typing import Annotated, Any, Self
 
 import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from mers_ray.common.errors import SettingError, suggest
+from mers_ray.common.randomness import seeded_globals
 from mers_ray.common.settings import Settings, Usage
 
 # Finite, so that arithmetic on masked logits gives no NaN; its softmax is exactly 0 all the same.
 MASKED = -1e9
 LARGEST_SMALL_IMAGE = 64
+WORDNET_ID = re.compile(r"n\d{8}")
 PLAIN_RESNET = re.compile(r"resnet\d+|wide_resnet\d+_2|resnext\d+_\d+x\d+d")
 
 
@@ -42,7 +45,7 @@ class Backbone(nn.Module):
 
     def __init__(self, settings: ModelSettings, image_shape: tuple[int, ...], bf16: bool = False) -> None:
         super().__init__()
-        self.bf16 = bf16
+        self.bf16, self._is_frozen = bf16, False
         self.body = _create_body(settings, image_shape)
         self.width: int = getattr(self.body, "head_hidden_size", None) or self.body.num_features
         # Constants: statistics of the data would tell the first episode about later ones.
@@ -54,6 +57,14 @@ class Backbone(nn.Module):
         images = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
         with autocast(images, self.bf16 and self.training):
             return self.body(images).float()
+
+    def freeze(self) -> None:
+        """Its weights, and BatchNorm's statistics too."""
+        self._is_frozen = True
+        self.requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(mode and not self._is_frozen)
 
 
 class Classifier(nn.Module):
@@ -109,6 +120,21 @@ def _create_body(settings: ModelSettings, image_shape: tuple[int, ...]) -> Any:
     if small:
         body.maxpool = nn.Identity()
     return body
+
+
+def pretrained_head(settings: ModelSettings, names: Sequence[str]) -> dict[str, Tensor] | None:
+    """The rows of timm's own classifier for these WordNet ids, if it has them all."""
+    import timm
+
+    if not settings.pretrained or not all(map(WORDNET_ID.fullmatch, names)):
+        return None
+    with seeded_globals(0):
+        model: Any = timm.create_model(settings.name, pretrained=True)
+    subset, head = timm.data.infer_imagenet_subset(model), model.get_classifier()
+    rows = {name: row for row, name in enumerate(timm.data.ImageNetInfo(subset).label_names())} if subset else {}
+    if not isinstance(head, nn.Linear) or head.bias is None or not rows.keys() >= set(names):
+        return None
+    return {key: values[[rows[name] for name in names]] for key, values in head.state_dict().items()}
 
 
 def check_timm_name(key: str, name: str) -> None:

@@ -30,5 +30,5 @@ def test_quotas_equal_dealing_one_place_at_a_time_and_never_grow(seed):
 
 
 def test_old_classes_keep_the_head_of_their_ranking():
-    buffer = Buffer([[2, 0, 1], [1, 2]]).with_classes([2, 1], Buffer([[0], []]))
+    buffer = Buffer([[2, 0, 1], [1, 2]]).updated([2, 1, 1, 0], {2: [0], 3: []}, {})
     assert buffer.indices(np.arange(12).reshape(4, 3) * 10).tolist() == [20, 0, 40, 60]

@@ -2,22 +2,24 @@ import numpy as np
 import pytest
 import torch
 
-from mers_ray import Embedding, Method, Selector
+from mers_ray import Embedding, Selector
 from mers_ray.common.registry import registered
+from mers_ray.data.pixels import SAMPLE
 from mers_ray.embeddings import self_supervised
-from mers_ray.learner.evaluate import accuracies
+from mers_ray.learner.evaluate import evaluate
+from mers_ray.learner.replay import ReplayTrainer
 from mers_ray.learner.run import Run
-from mers_ray.learner.trainer import LABEL, SAMPLE, Trainer
+from mers_ray.learner.trainer import LABEL
 from mers_ray.results.metrics import final_metrics
 from mers_ray.store import stage
 from mers_ray.store.folder import Store
 from mers_ray.training.fit import DivergedError, Fitter
-from mers_ray.training.inference import infer, inference_flops
+from mers_ray.training.flops import inference_flops
+from mers_ray.training.inference import infer
 from mers_ray.training.networks import MASKED
-from tests.support import CPU, TINY_SSL, finish, job_of, jobs_of, numbers, same_weights, weights
+from tests.support import CPU, METHODS, TINY_SSL, finish, job_of, jobs_of, numbers, same_weights, weights
 
 MERS = {"selector": "maxherding", "embeddings": ["model", "simclr"], **TINY_SSL}
-METHODS = list(registered(Method))
 
 
 @pytest.fixture
@@ -25,12 +27,12 @@ def schedules(monkeypatch):
     """Each episode's buffer and the draws of its first epoch."""
     seen = []
 
-    def begin(self, episode, buffer, real=Trainer.begin):
+    def begin(self, episode, buffer, real=ReplayTrainer.begin):
         schedule = real(self, episode, buffer)
         seen.append((buffer, schedule.draw(0)))
         return schedule
 
-    monkeypatch.setattr(Trainer, "begin", begin)
+    monkeypatch.setattr(ReplayTrainer, "begin", begin)
     return seen
 
 
@@ -98,16 +100,16 @@ def test_runs_at_one_seed_see_the_same_batches(tmp_path, schedules):
 def test_derpp_keeps_the_logits_from_the_time_of_selection(tmp_path):
     job = job_of(tmp_path, {"method": "derpp"})
     run = finish(job, tmp_path, episodes=1)
-    then = infer(run.network, run.images[run.buffer.indices(job.scenario.train)])
+    then = infer(run.network, run.pixels[run.curator.buffer.indices(job.scenario.train)])
     run = finish(job, tmp_path, episodes=1)
     assert torch.equal(run.trainer.stored_logits, then)
-    assert torch.equal(torch.cat(run.buffer.logits[:2]), then[[0, 1, 4, 5]])
-    assert (torch.cat(run.buffer.logits) != MASKED).sum(dim=1).tolist() == [2] * 4 + [4] * 4
+    assert torch.equal(torch.cat(run.curator.buffer.logits[:2]), then[[0, 1, 4, 5]])
+    assert (torch.cat(run.curator.buffer.logits) != MASKED).sum(dim=1).tolist() == [2] * 4 + [4] * 4
 
 
 def test_the_learning_rate_decays_in_steps(tmp_path):
     run = Run(job_of(tmp_path, {"method": "er"}), Store(tmp_path), CPU)
-    lr = run.trainer.begin(0, run.buffer).lr
+    lr = run.trainer.begin(0, run.curator.buffer).lr
     assert [lr(done) for done in (0, 65.9, 66, 99)] == pytest.approx([0.1, 0.1, 0.03, 0.03])
 
 
@@ -121,7 +123,9 @@ def test_accuracy_is_over_all_classes_seen_with_one_head(tmp_path):
         for label in range(4)
         for image in scenario.test_split.images[scenario.test[label]]
     ]
-    assert accuracies(run.network, scenario, 1) == pytest.approx(100 * np.reshape(correct, (2, 40)).mean(axis=1))
+    assert evaluate(run.network, scenario, 1)["accuracy"] == pytest.approx(
+        100 * np.reshape(correct, (2, 40)).mean(axis=1)
+    )
 
 
 @pytest.mark.parametrize("base", [MERS, {"selector": "rainbow", "method": "derpp"}])
@@ -194,7 +198,7 @@ def test_resumes_within_an_episode_and_within_ssl(tmp_path, monkeypatch):
 
 def test_flops_are_three_forward_passes_for_each_image_trained_on(tmp_path):
     run = finish(job_of(tmp_path, {"selector": "random"}), tmp_path)
-    forward = inference_flops(run.network, run.images[:1])
+    forward = inference_flops(run.network, run.pixels[[0]])
     expected = [3 * forward * images for images in (2 * 32, 2 * 64, 2 * 64)]
     assert [episode.train_flops for episode in run.record.episodes] == pytest.approx(expected, rel=0.01)
 

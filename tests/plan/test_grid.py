@@ -168,6 +168,21 @@ def test_files_as_people_type_them(typed, runs):
         ("tune_cifar100_reduced", 3, 0),
         ("tune_quickstart", 6, 0),
         ("tune_cifar100", 60, 45),
+        ("cifar100_small", 85, 15),
+        ("cifar100_small_ablations", 85, 15),
+        ("cifar100_small_equal_compute", 25, 15),
+        ("budgeted_quickstart", 18, 0),
+        ("budgeted_cifar100_small", 2 * 11 * 3, 0),
+        ("budgeted_imagenet2k", 2, 0),
+        ("budgeted_sampling", 2 * 7, 0),
+        ("budgeted_distillation", 2 * 5, 0),
+        ("budgeted_last_layer", 7 + 5, 0),
+        ("budgeted_time_steps", 2 * 5 * 3, 0),
+        ("budgeted_budget", 2 * 5 * 4, 0),
+        ("budgeted_weight_decay", 2 * 3, 0),
+        ("budgeted_cglm", 15, 0),
+        ("budgeted_cglm_sensitivity", 5 * 5, 0),
+        ("budgeted_batch_size", 2 * 3, 0),
     ],
 )
 def test_shipped_sweeps(name, count, trainings, tmp_path, capsys):
@@ -182,7 +197,7 @@ def test_the_count_of_ssl_trainings_is_that_of_the_stored_pieces(tmp_path):
         sharing = count_sharing(job.config for job in jobs)
         keys = {piece.key for job in jobs for piece in pieces(job) if piece.label != "training"}
         assert len(keys) == sharing.ssl_trainings == count
-        assert len({job.training_key(0) for job in jobs}) == sharing.first_episodes == 4
+        assert len({job.training_key(0) for job in jobs}) == sharing.starts == 4
 
 
 def test_neighbouring_trials_need_different_shared_work(tmp_path):

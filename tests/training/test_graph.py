@@ -7,21 +7,28 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.functional import cross_entropy
 
-from mers_ray import Embedding, Method, SelfSupervised
+from mers_ray import Embedding, SelfSupervised
 from mers_ray.common.registry import registered
 from mers_ray.learner.run import Run
 from mers_ray.methods.er import ExperienceReplay
 from mers_ray.plan.forecast import replay_schedule
 from mers_ray.store.folder import Store
 from mers_ray.training import fit, graph
-from tests.support import CPU, finish, job_of, numbers, same_weights, weights
+from tests.support import BUDGETED, CPU, METHODS, finish, job_of, numbers, same_weights, weights
 
-METHODS = list(registered(Method))
+RECIPES = [
+    {"sampler": "max_loss", "distillation": "mse", "correction": "ace"},
+    {"sampler": "fifo", "distillation": "cross_entropy", "correction": "cosine_head"},
+    {"distillation": "bce", "correction": "bic"},
+    {"distillation": "cosine", "budget": {"iterations": 6, "micro_batch_size": 4}},
+]
 SSL = [name for name, cls in registered(Embedding).items() if issubclass(cls, SelfSupervised)]
 META = torch.device("meta")
 
 
 def base_for(name):
+    if name in RECIPES:
+        return BUDGETED | name
     if name in SSL:
         embedding = {"name": name, "hidden_size": 16, "output_size": 8}
         return {
@@ -47,7 +54,7 @@ def traces(monkeypatch):
     return switch_on
 
 
-@pytest.mark.parametrize("name", METHODS + SSL)
+@pytest.mark.parametrize("name", METHODS + SSL + RECIPES, ids=str)
 def test_a_run_of_replayed_steps_equals_the_eager_run(name, tmp_path, traces):
     """So warm-up leaves no mark, and the learning rate and class masks change without a new capture."""
     job = job_of(tmp_path, base_for(name))
@@ -55,13 +62,13 @@ def test_a_run_of_replayed_steps_equals_the_eager_run(name, tmp_path, traces):
     replayed = finish(job, tmp_path / "replayed")
     assert numbers(replayed.record) == numbers(eager.record)
     assert same_weights(weights(replayed.network), weights(eager.network))
-    assert len(traced) == 2 + (name in SSL)  # without replay, with replay, and SSL
+    assert len(traced) == 2 + (name in SSL)  # without replay or a teacher, with it, and SSL
     if name in SSL:
         first, second = (run.store.projections(job.run_id, 0)[name] for run in (eager, replayed))
         assert (first == second).all()
 
 
-@pytest.mark.parametrize("name", METHODS + SSL)
+@pytest.mark.parametrize("name", METHODS + SSL + RECIPES, ids=str)
 def test_a_step_runs_on_the_meta_device(name, tmp_path, monkeypatch):
     """Meta tensors have no values, so a step that waits for one, or has a shape that depends on one, fails."""
     updated = []
@@ -71,12 +78,13 @@ def test_a_step_runs_on_the_meta_device(name, tmp_path, monkeypatch):
     )
     job = job_of(tmp_path, base_for(name))
     run = Run(job, Store(tmp_path), META)
+    run.trainer.__dict__["_scored"] = 0  # scoring reads values, between the steps
     fitter, schedule = run.trainer.fitter, replay_schedule(run, 1)
     if name in SSL:
-        (embedding,), images = job.config.embeddings, run.images[:32]
+        (embedding,), images = job.config.embeddings, run.pixels[list(range(32))]
         training = job.embedding_inputs(embedding, 0)["training"]
         fitter, schedule = embedding.fitter(images, training)[1], embedding.schedule(images, training, 0)
-    fitter.step(torch.from_numpy(schedule.draw(0)[0]).to(META))
+    fitter.step(torch.from_numpy(schedule.example()[0]).to(META))
     assert [gradient.shape for gradient in updated] == [weight.shape for weight in fitter.network.parameters()]
 
 

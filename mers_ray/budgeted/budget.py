@@ -1,0 +1,54 @@
+"""The compute that a time step may spend, and how many iterations that buys (the supplement's section C)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from mers_ray.common.settings import Settings, Usage
+from mers_ray.training.flops import Cost
+
+FORWARD = 1 / 3  # of a training pass
+TEACHER_IN_SUPPLEMENT = 1 / 2
+
+
+class BudgetSettings(Settings):
+    iterations: PositiveInt  # of plain training at `train.batch_size`, in each time step
+    rule: Literal["measured", "supplement"] = "measured"
+    micro_batch_size: Annotated[int, Field(ge=4)] = 256
+    pretrain_iterations: NonNegativeInt = 0
+    pretrain_lr: PositiveFloat = 0.1
+
+    def used_settings(self, usage: Usage) -> dict[str, Any]:
+        is_used = {
+            "rule": usage.distils,
+            "micro_batch_size": usage.is_naive or (usage.pretrains and self.pretrain_iterations > 0),
+            "pretrain_iterations": usage.pretrains,
+            "pretrain_lr": usage.pretrains and self.pretrain_iterations > 0,
+        }
+        return {key: value for key, value in self if is_used.get(key, True)}
+
+
+@dataclass(frozen=True)
+class Budget:
+    """It counts in training passes of one image, whose FLOPs are `image`."""
+
+    settings: BudgetSettings
+    batch_size: int
+    image: Cost
+    extra_flops: float = 0
+
+    def iterations(self, step: Cost, scored: float = 0, has_teacher: bool = False, validated: int = 0) -> int:
+        """An iteration makes a `step`, and a forward pass for `scored` images. `validated` ones get one, once."""
+        passes = FORWARD * (step.forward / self.image.forward + scored)
+        passes += (1 - FORWARD) * step.backward / self.image.backward
+        if has_teacher and self.settings.rule == "supplement":
+            passes += (TEACHER_IN_SUPPLEMENT - FORWARD) * self.batch_size
+        total = self.settings.iterations * self.batch_size + self.extra_flops / self.image.total - FORWARD * validated
+        return max(1, int(total / passes + 0.5 + 1e-9))  # half rounds up, whatever the last bits of the division are
+
+
+def falling_to_zero(lr: float, epochs: float) -> Callable[[float], float]:
+    """The learning rate of a time step, by epochs done."""
+    return lambda done: lr * (1 - done / epochs)

@@ -1,0 +1,60 @@
+"""Which classes a run has, and in which order."""
+
+from mers_ray.common.errors import SettingError, suggest
+from mers_ray.common.randomness import stream
+from mers_ray.data.base import Dataset
+
+
+def class_order(dataset: Dataset, names: list[str], marked: int, seed: int) -> list[int]:
+    """The data set's labels, pretraining classes first. Its first `marked` classes are for pretraining alone."""
+    order, pretraining = dataset.class_order, dataset.pretrain_classes
+    if isinstance(order, tuple):
+        labels = _listed(order, names)
+    elif marked and pretraining > marked:
+        raise SettingError("data.pretrain_classes", f"the data has only {marked} pretraining classes.")
+    else:
+        labels = [*range(pretraining), *range(max(marked, pretraining), len(names))][: len(names)]
+    labels = labels[: count_classes(dataset, len(labels))]
+    if order == "seed" or isinstance(order, int):
+        rng = stream(seed if order == "seed" else int(order), "class order")
+        labels[pretraining:] = rng.permutation(labels[pretraining:]).tolist()
+    return labels
+
+
+def count_classes(dataset: Dataset, available: int | None) -> int | None:
+    """How many classes the run has, if that is known. Refuses episodes that cannot be formed."""
+    if isinstance(dataset.class_order, tuple):
+        available = len(dataset.class_order)
+    if dataset.classes and available is not None and dataset.classes > available:
+        raise SettingError("data.classes", f"there are only {available} classes. Set {available} or fewer.")
+    if (count := dataset.classes or available) is None:
+        return None
+    if count < 2:
+        key = "data.classes" if dataset.classes else "data"
+        raise SettingError(key, f"a classifier needs at least 2 classes, and there are {count}.")
+    if (streamed := count - dataset.pretrain_classes) < 1:
+        raise SettingError("data.pretrain_classes", f"that leaves none of the {count} classes for the stream.")
+    if dataset.stream == "class" and streamed % dataset.episodes:
+        divisors = ", ".join(str(d) for d in range(1, streamed + 1) if streamed % d == 0)
+        raise SettingError(
+            "data.episodes",
+            f"{streamed} classes do not split into {dataset.episodes} equal episodes. "
+            f"Choose from {divisors}, or change data.classes.",
+        )
+    return count
+
+
+def _listed(order: tuple[int | str, ...], names: list[str]) -> list[int]:
+    key, labels = "data.class_order", []
+    for item in order:
+        if isinstance(item, str) and item not in names:
+            raise SettingError(key, f"there is no class '{item}'. {suggest(item, names)}")
+        if isinstance(item, int) and str(item) in names and names.index(str(item)) != item:
+            raise SettingError(key, f"{item} could be a class's name or its position. Put names in quotes.")
+        if isinstance(item, int) and not 0 <= item < len(names):
+            raise SettingError(key, f"there is no class {item}. Positions run from 0 to {len(names) - 1}.")
+        label = names.index(item) if isinstance(item, str) else item
+        if label in labels:
+            raise SettingError(key, f"the class {item!r} is listed twice. Remove one.")
+        labels.append(label)
+    return labels

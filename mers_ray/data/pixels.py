@@ -1,0 +1,91 @@
+"""Images on their way to the device. A small split stays there, and a large one is read from disk as needed."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# Above TinyImageNet, and below 10,000 images of 224 pixels.
+MOST_RESIDENT_BYTES = 5 * 2**28
+PIECE_IMAGES = 1024
+READING_THREADS = 8  # a solid-state disk reaches its speed only with several reads under way
+SAMPLE = 0  # the column of a step's draws that holds the image's index
+
+
+class DiskImages:
+    """A uint8 `.npy` file, read by index. Mapped into memory, every page that was touched would count as used."""
+
+    def __init__(self, path: Path, shape: tuple[int, ...], offset: int) -> None:
+        self.shape, self._path, self._offset = shape, path, offset
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, indices: np.ndarray) -> np.ndarray:
+        images = np.empty((len(indices), *self.shape[1:]), dtype=np.uint8)
+
+        def read(first: int) -> None:
+            for image, index in zip(images[first::READING_THREADS], indices[first::READING_THREADS], strict=True):
+                if os.preadv(file.fileno(), [image], self._offset + int(index) * image.nbytes) != image.nbytes:
+                    raise OSError(f"{self._path} was cut short while in use")
+
+        with self._path.open("rb") as file, ThreadPoolExecutor(READING_THREADS) as pool:
+            list(pool.map(read, range(READING_THREADS)))
+        return images
+
+
+Images = np.ndarray | DiskImages  # uint8, N × height × width × channels
+
+
+def open_images(path: Path) -> Images:
+    mapped = np.load(path, mmap_mode="r")
+    if mapped.nbytes > MOST_RESIDENT_BYTES:
+        return DiskImages(path, mapped.shape, mapped.offset)
+    # Copy-on-write, because torch wants writable arrays. Nothing writes, so the pages stay shared.
+    return np.load(path, mmap_mode="c")
+
+
+class Pixels:
+    """A split's images, as tensors on a device."""
+
+    def __init__(self, images: Images, device: torch.device) -> None:
+        self.images, self.device = images, device
+        self.resident = torch.from_numpy(images).to(device) if isinstance(images, np.ndarray) else None
+
+    def __getitem__(self, indices: np.ndarray) -> Tensor:
+        if self.resident is not None:
+            return self.resident[indices]
+        return torch.from_numpy(self.images[indices]).to(self.device)
+
+    def pieces(self, indices: np.ndarray) -> Iterator[Tensor]:
+        """The images in order: all at once or, from disk, as many as are sure to fit."""
+        size = max(1, len(indices)) if self.resident is not None else PIECE_IMAGES
+        return (self[indices[start : start + size]] for start in range(0, len(indices), size))
+
+
+class Feed:
+    """Makes `source[draws[:, SAMPLE]]` the images of a training step, with `source` always the same tensor."""
+
+    def __init__(self, pixels: Pixels, most_rows: int) -> None:
+        self._pixels = pixels
+        self.source = pixels[np.zeros(most_rows, dtype=np.int64)] if pixels.resident is None else pixels.resident
+
+    def __call__(self, steps: np.ndarray) -> Iterator[Tensor]:
+        """Each step's draws, on the device. They are valid until the next ones are taken."""
+        draws = torch.tensor(steps, device=self.source.device)
+        if self._pixels.resident is not None:
+            yield from draws
+            return
+        rows, read = steps.shape[1], self._pixels.images.__getitem__
+        draws[:, :, SAMPLE] = torch.arange(rows, device=draws.device)
+        with ThreadPoolExecutor(1) as ahead:
+            coming = ahead.submit(read, steps[0, :, SAMPLE])
+            for index, step in enumerate(draws):
+                self.source[:rows].copy_(torch.from_numpy(coming.result()))
+                if index + 1 < len(steps):
+                    coming = ahead.submit(read, steps[index + 1, :, SAMPLE])
+                yield step

@@ -1,0 +1,107 @@
+"""What runs cost in memory and in compute, and the accuracy that this buys."""
+
+from collections.abc import Iterator
+from math import floor, log10
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from mers_ray.report.figures import BARS, MOST_PANELS, View
+from mers_ray.report.formats import Entry, Sheet
+from mers_ray.report.results import Results
+from mers_ray.report.style import Plot, Styles, add_legend, log_axis, panels
+from mers_ray.report.tables import CELL, METRIC_NAMES, sizes_of
+from mers_ray.results.metrics import FLOPS
+from mers_ray.results.names import table_name
+from mers_ray.results.prices import DOLLARS
+
+BUDGET = "budget.iterations"
+COLUMNS = {
+    "stored_bytes": "Memory",
+    "storage_dollars": "Its cost",
+    "iterations": "Iterations",
+    "train_flops": "Training",
+    "select_flops": "Selection",
+    "ssl_flops": "SSL",
+    "compute_dollars": "Their cost",
+}
+
+
+def costs(results: Results) -> pd.DataFrame:
+    """One run's costs and its FAA, as means over the finished seeds, for each table, arm and buffer size."""
+    columns = ["stored_bytes", "iterations", *FLOPS, "flops", *DOLLARS, "faa"]
+    return results.finished.groupby(CELL, sort=False)[columns].mean().reset_index()
+
+
+def cost_sheets(results: Results) -> list[Sheet]:
+    """As Table 3 in the supplement of Prabhu et al. (2023)."""
+    prices, sheets = results.prices, []
+    notes = [
+        f"For one run, as if nothing were shared. Memory is the buffer's decoded pixels at its fullest, at "
+        f"${prices.gb_month:g} a GB-month for {prices.months:g} month{'s' * (prices.months != 1)}. Training, selection "
+        f"and SSL are in FLOPs, at ${prices.gpu_hour:g} an hour for a GPU that sustains {prices.tflops:g} TFLOP/s. "
+        "SSL includes pretrained embeddings. Pretraining and evaluation are left out."
+    ]
+    for table, group in costs(results).groupby("table", sort=False):
+        rows = [
+            [row["arm"], str(row["buffer_size"]), *(_shown(key, row[key]) for key in COLUMNS), f"{row['faa']:.2f}"]
+            for row in group.to_dict("records")
+        ]
+        title, columns = f"Memory against compute: {table}", ["Arm", "Buffer", *COLUMNS.values(), "FAA"]
+        sheets.append(Sheet(f"costs {table}", title, columns, [list(map(Entry, row)) for row in rows], notes, group))
+    return sheets
+
+
+def by_compute(view: View) -> Iterator[Plot]:
+    sizes = sizes_of(view.runs)[:MOST_PANELS]
+    figure, axes = panels(view.table, len(sizes), (3.0, 2.7))
+    for panel, size in zip(axes, sizes, strict=True):
+        for arm, group in view.runs[view.runs.buffer_size == size].groupby("arm", sort=False):
+            style = {"label": arm, "capsize": 2, "linestyle": "", "elinewidth": 0.8, **view.styles[str(arm)]}
+            panel.errorbar(group.flops.mean(), group.faa.mean(), np.nan_to_num(group.faa.sem()), **style)
+        panel.set(title=f"buffer {size}", xlabel="Compute (FLOP)", xlim=(0, 1.08 * view.runs.flops.max()))
+        panel.xaxis.set_major_formatter(EngFormatter())
+        panel.xaxis.set_major_locator(MaxNLocator(4))
+        panel.grid(alpha=0.25)
+    figure.supylabel(f"{METRIC_NAMES['faa']} (%)", fontsize="medium")
+    add_legend(figure)
+    caption = f"Accuracy against what a run would cost alone, self-supervised training included. {BARS}"
+    yield Plot("compute", caption, figure)
+
+
+def by_budget(results: Results, styles: Styles) -> Iterator[Plot]:
+    """A panel for each set of runs that differ in their budget, arm and seed alone."""
+    if BUDGET not in results.grid_keys:
+        return
+    runs, others = results.finished[results.finished[BUDGET] != ""], [k for k in results.grid_keys if k != BUDGET]
+    titles = [
+        f"{table_name(run, others)}, buffer {run['buffer_size']}"
+        for run in map(results.settings.__getitem__, runs.run_id)
+    ]
+    groups = [item for item in runs.groupby(np.array(titles), sort=False) if item[1][BUDGET].nunique() > 1][
+        :MOST_PANELS
+    ]
+    if not groups:
+        return
+    figure, axes = panels("Accuracy against budget", len(groups), (3.4, 3.0), columns=3)
+    for panel, (title, group) in zip(axes, groups, strict=True):
+        for arm, of_arm in group.groupby("arm", sort=False):
+            means = of_arm.groupby(BUDGET).faa.agg(["mean", "sem"]).fillna(0)
+            panel.errorbar(means.index, means["mean"], means["sem"], label=arm, capsize=2, **styles[str(arm)])
+        log_axis(panel, sorted(group[BUDGET].unique()))
+        panel.set(title=str(title).removeprefix("budgeted, ").replace(", ", "\n"), xlabel="Iterations in a time step")
+        panel.grid(alpha=0.25)
+    figure.supylabel(f"{METRIC_NAMES['faa']} (%)", fontsize="medium")
+    add_legend(figure)
+    yield Plot("budget", f"Accuracy against the budget, which is counted in iterations of naive. {BARS}", figure)
+
+
+def _shown(key: str, value: float) -> str:
+    if np.isnan(value):
+        return "–"
+    if key in DOLLARS:
+        return f"${value:,.{max(2, 1 - floor(log10(value or 1)))}f}"  # cents, or two digits that are not 0
+    if key == "iterations":
+        return f"{value:,.0f}"
+    return EngFormatter("B" if key == "stored_bytes" else "")(float(f"{value:.3g}"))

@@ -1,0 +1,76 @@
+"""What runs are called. An arm is what is compared, and a table is the conditions that its arms have in common."""
+
+from collections.abc import Iterable, Sequence
+from math import inf
+
+from mers_ray.results.rows import FlatSettings, cell_value
+
+BufferSize = int | str
+ARM_KEYS = ("selector.", "embeddings.", "ssl.", "equal_compute")
+# Under a budget, methods are compared with each other too.
+RECIPE_DEFAULTS = {"sampler": "uniform", "distillation": "none", "correction": "none"}
+BUDGETED_ARM_KEYS = (*RECIPE_DEFAULTS, "method.", "train.replay_batch_size", "train.joint_batch", "budget.rule")
+
+
+def is_budgeted(settings: FlatSettings) -> bool:
+    return "budget.iterations" in settings
+
+
+def is_bound(settings: FlatSettings) -> bool:
+    """No replay, joint training or unlimited memory: runs that a table of selectors is measured against."""
+    return "selector" not in settings and not is_budgeted(settings)
+
+
+def size_order(size: BufferSize) -> float:
+    return inf if size == "all" else float(size)
+
+
+def run_name(settings: FlatSettings, varying: Iterable[str] = ()) -> str:
+    return f"{cell_name(settings, varying)} seed={settings['seed']}"
+
+
+def cell_name(settings: FlatSettings, varying: Iterable[str]) -> str:
+    method = [] if is_budgeted(settings) else [settings["method"]]
+    words = [*method, arm_name(settings), f"buffer={settings['buffer_size']}"]
+    return " ".join(words + described(settings, [key for key in varying if key not in RECIPE_DEFAULTS]))
+
+
+def table_name(settings: FlatSettings, varying: Sequence[str]) -> str:
+    shared = [key for key in varying if not _is_of_arm(settings, key)]
+    return ", ".join(["budgeted" if is_budgeted(settings) else settings["method"], *described(settings, shared)])
+
+
+def full_arm_name(settings: FlatSettings, varying: Sequence[str]) -> str:
+    own = [key for key in varying if _is_of_arm(settings, key) and key not in RECIPE_DEFAULTS]
+    return " ".join([arm_name(settings), *described(settings, own)])
+
+
+def arm_name(settings: FlatSettings) -> str:
+    if is_bound(settings):
+        if settings["buffer_size"] == "all":
+            return "unlimited memory"
+        return "joint training" if settings["data.episodes"] == 1 else "no replay"
+    selector = settings.get("selector", "random") + (f"({settings['embeddings']})" if "embeddings" in settings else "")
+    if not is_budgeted(settings):
+        return selector
+    changed = {key: settings[key] for key, default in RECIPE_DEFAULTS.items() if settings.get(key, default) != default}
+    recipe = "+".join(f"distil({name})" if key == "distillation" else name for key, name in changed.items())
+    return " ".join([recipe or settings["method"], *[selector] * (selector != "random")])
+
+
+def default_baseline(arms: Iterable[str]) -> str | None:
+    """The plainest of the arms that select at random, or that spend a budget naively."""
+    plain = [arm for arm in arms if arm.partition(" ")[0] in ("random", "naive")]
+    return min(plain, key=lambda arm: arm.count(" "), default=None)
+
+
+def described(settings: FlatSettings, keys: Iterable[str]) -> list[str]:
+    """`key=value`, for those of the keys that the run uses."""
+    values = {key.removeprefix("selector."): cell_value(settings, key) for key in keys if key in settings}
+    return [
+        f"{key}={str(value).removesuffix('.0') if isinstance(value, float) else value}" for key, value in values.items()
+    ]
+
+
+def _is_of_arm(settings: FlatSettings, key: str) -> bool:
+    return key.startswith(ARM_KEYS + BUDGETED_ARM_KEYS * is_budgeted(settings))
