@@ -3,11 +3,20 @@
 base:
   data: {name: cifar100, classes: 40, pretrain_classes: 20, episodes: 20}
   model: {name: resnet18, width: 8, stem_stride: 2}
-  train: {batch_size: 64, lr: 0.03, precision: fp32}
+  train: {batch_size: 64, lr: 0.1, precision: fp32}
   budget: {iterations: 48, pretrain_iterations: 3000}
 grid:
   data.stream: [class, data]
-  sampler: [uniform, class_balanced, recency, fifo, max_loss, uncertainty, kmeans]
+  sampler:
+    - uniform
+    - class_balanced
+    - recency
+    - fifo
+    - max_loss
+    - uncertainty
+    - {name: max_loss, within_classes: true}
+    - {name: uncertainty, within_classes: true}
+    - kmeans
   distillation: [none]
   seed: &seeds [0, 1, 2]
 include:

@@ -147,7 +147,8 @@ class Manifest(Dataset):
 
 def _meaning(label: str) -> tuple[int, int, str]:
     """It also sorts labels: numbers by value, and then words."""
-    return (0, int(number[1]), "") if (number := WHOLE_NUMBER.fullmatch(label)) else (1, 0, label.casefold())
+    visible = "".join(filter(str.isprintable, label))
+    return (0, int(number[1]), "") if (number := WHOLE_NUMBER.fullmatch(visible)) else (1, 0, visible.casefold())
 
 
 def _with_test_images(rows: list[Row]) -> Iterator[Row]:

@@ -85,6 +85,7 @@ AMBIGUOUS = {"2024-03-14": "03/04/2024", "2024-01-15": "01/01/2024", "2024-02-13
         ({"photos/": "pictures/"}, "row 2: .* Nor are those of 5 later rows. Paths are relative to"),
         ({"4.png": "0.png"}, "row 6: .*0.png is in row 2 too"),
         ({"2.png,cat": "2.png,Cat"}, "row 4: the label 'Cat' looks like 'cat' in row 2"),
+        ({"2.png,cat": "2.png,cat\u200b"}, "row 4: the label 'cat.' looks like 'cat' in row 2"),
         ({"2.png,cat": "2.png,"}, "row 4: the label is empty"),
         ({"4.png,cat": "4.png,cta"}, "row 6: 'cta' has no training images. Did you mean 'cat'"),
         ({"cat,test": "cat,tset"}, "row 6: unknown split 'tset'. Did you mean 'test'"),
