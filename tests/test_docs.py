@@ -6,9 +6,10 @@ import shlex
 
 import pytest
 
-from mers_ray import Dataset, Embedding, Method, Selector, sweep
+from mers_ray import Embedding, sweep
 from mers_ray.common.registry import registered
-from mers_ray.plan.entries import SECTIONS
+from mers_ray.plan.entries import COMPONENTS, SECTIONS
+from mers_ray.results.prices import Prices
 from mers_ray.search.cells import make_cells
 from tests.support import ROOT, plan_of, read_rows
 
@@ -35,6 +36,7 @@ def test_the_example_search(examples):
 
 def test_the_example_sweep(examples):
     assert len(plan_of(examples / "example.yaml").runs) == (1 + 9 + 3) * 5 * 3
+    assert len(plan_of(examples / "budgeted.yaml").runs) == 3 * 2 * 3
 
 
 @pytest.mark.usefixtures("shared_ray")
@@ -55,11 +57,13 @@ def test_select_in_a_plain_loop(examples, capsys):
 
 
 def test_the_reference_names_every_component_and_setting():
-    text = (ROOT / "docs" / "sweep-files.md").read_text(encoding="utf-8")
-    components = [item for base in (Dataset, Embedding, Method, Selector) for item in registered(base).items()]
-    classes = [*SECTIONS.values(), *(cls for _, cls in components)]
+    pages = "sweep-files.md", "budgeted.md", "manifests.md"
+    text = "".join((ROOT / "docs" / page).read_text(encoding="utf-8") for page in pages)
+    components = [item for base in (Embedding, *COMPONENTS.values()) for item in registered(base).items()]
+    classes = [Prices, *SECTIONS.values(), *(cls for _, cls in components)]
     words = {name for name, _ in components} | {field for cls in classes for field in cls.model_fields}
     assert not [word for word in words if not re.search(rf"[`.]{word}[`:]", text)]
+    assert not [path.name for path in (ROOT / "sweeps").iterdir() if f"`{path.name}`" not in text]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

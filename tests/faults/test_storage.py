@@ -1,3 +1,4 @@
+import json
 import shutil
 import socket
 import subprocess
@@ -11,13 +12,16 @@ import psutil
 import pytest
 
 from mers_ray import status
+from mers_ray.plan.jobs import make_jobs
+from mers_ray.plan.status import read_status
 from mers_ray.report import __main__ as report
 from mers_ray.report import load, trials
+from mers_ray.results.roster import read_roster
 from mers_ray.store.folder import Store
 from mers_ray.tracking.location import QUIET
 from tests.commands.helpers import run_sweep, store_state, tracked
 from tests.faults.helpers import require_namespaces
-from tests.support import finish, job_of, read_rows, wait_until
+from tests.support import finish, job_of, plan_of, read_rows, wait_until
 
 
 @pytest.mark.usefixtures("shared_ray")
@@ -91,12 +95,36 @@ def tracked_or_none(out):
     return []
 
 
+def unpacked(version, folder):
+    """An output folder as the release of that format wrote it, with an interrupted run. It is never made again."""
+    with tarfile.open(Path(__file__).with_name(f"format_{version}.tar.xz")) as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "runs"
+
+
 @pytest.fixture
 def format_1(tmp_path):
-    """An output folder as the first release wrote it, with an interrupted run. It is never made again."""
-    with tarfile.open(Path(__file__).with_name("format_1.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path / "runs"
+    return unpacked(1, tmp_path)
+
+
+def test_a_folder_of_format_2_opens_whole(tmp_path):
+    out = unpacked(2, tmp_path)
+    assert report.main([str(out / "old")]) == 0
+    runs, rows = load(out / "old").runs.set_index("run_id"), read_rows(out / "old/results.csv")
+    for key in "faa", "faa_pretraining", "select_flops", "iterations", "stored_bytes", "compute_dollars":
+        assert runs[key].dropna().to_dict() == {row["run_id"]: float(row[key]) for row in rows}
+    (interrupted,) = runs.index[runs.status == "missing"]
+    assert list(map(len, Store(out).checkpoint(interrupted)[1]["exemplars"])) == [2, 2, 1, 1]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_stored_results_can_be_adopted(version, tmp_path):
+    """So the first half of a run's id has to stay what it was."""
+    out = unpacked(version, tmp_path)
+    (tmp_path / "old.yaml").write_text(json.dumps({"include": list(read_roster(out / "old").runs.values())}))
+    found = read_status(Store(out), make_jobs(plan_of(tmp_path / "old.yaml")))
+    kept = {record.run_id for record in (found.finished | found.outdated).values()}
+    assert kept == {row["run_id"] for row in read_rows(out / "old/results.csv")}
 
 
 def test_a_folder_of_format_1_opens_whole(format_1, capsys):
