@@ -106,9 +106,8 @@ class Job:
             data = [scenario.episode_fingerprints[0], len(scenario.class_names)]
         used = ["sampler", "correction", *["selector"] * config.recipe.uses_selector] if config.recipe else []
         recipe = [(_changed(config.components[key]), self.code[key]) for key in used]
-        return (
-            f"first-{digest([first_episode_settings(config), recipe, data, self._data_identity, self.code['learner']])}"
-        )
+        parts = first_episode_settings(config), recipe, data, self._data_identity, self.code["learner"]
+        return f"first-{digest(parts)}"
 
     @cached_property
     def _pretraining_key(self) -> str:

@@ -147,9 +147,9 @@ class NaiveTrainer(Trainer):
             self._validation = np.concatenate(parts)
             self._validation_labels = np.repeat(range(new.stop), list(map(len, parts)))
             return stored
-        # Each image keeps its priority, so the same ones tend to stay out from one time step to the next.
-        priorities = stream(self.config.seed, "held out").permutation(len(scenario.labels))
-        held = hold_out(scenario.labels[stored], priorities[stored], correction.validation_per_class)
+        # By content, so the same images tend to stay out from one time step to the next.
+        priorities = scenario.train_split.hashes[stored].view("<u8")[:, 0]
+        held = hold_out(scenario.labels[stored], priorities, correction.validation_per_class)
         self._validation, self._validation_labels = stored[held], scenario.labels[stored[held]]
         return np.delete(stored, held)
 

@@ -71,10 +71,9 @@ def prepare(plan: Plan, jobs: dict[Job, PlannedRun]) -> None:
     for trial, run in trials.items():
         with located(plan.sweep, run.entries):
             try_model(*trial)
-    for job, run in {
-        job.training_key(PRETRAINING): (job, run) for job, run in jobs.items() if job.scenario.pretrain_classes
-    }.values():
-        with located(plan.sweep, run.entries):
+    pretrained = {job.training_key(PRETRAINING): job for job in jobs if job.scenario.pretrain_classes}
+    for job in pretrained.values():
+        with located(plan.sweep, jobs[job].entries):
             check_pretrained_head(job)
     for part, run in _distinct_parts(jobs.values()):
         with located(plan.sweep, run.entries, part):

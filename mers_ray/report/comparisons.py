@@ -70,8 +70,7 @@ def comparison_sheets(results: Results, metric: str, baseline: str | None) -> li
     for (table, base), group in frame.groupby(["table", "baseline"], sort=False):
         rows = []
         for row in group.to_dict("records"):
-            p = "" if pd.isna(row["p"]) else "below 0.001" if row["p_holm"] < 0.001 else f"{row['p_holm']:.3f}"
-            texts = row["arm"], row["buffer_size"], row["seeds"], _interval(row), p
+            texts = row["arm"], row["buffer_size"], row["seeds"], interval_text(row), p_text(row["p_holm"])
             rows.append([Entry(str(text), bold=index > 2 and row["p_holm"] < 0.05) for index, text in enumerate(texts)])
         title = f"{METRIC_NAMES[metric]} against {base}: {table}"
         columns = ["Arm", "Buffer", "Seeds", "Difference [95% interval]", "p"]
@@ -87,7 +86,7 @@ def gain_sheets(results: Results, metric: str) -> list[Sheet]:
     ]
     for table, group in split_gain(results, metric).groupby("table", sort=False):
         rows = [
-            [Entry(str(arm)), Entry(str(size)), *(Entry(_interval(part)) for part in parts.to_dict("records"))]
+            [Entry(str(arm)), Entry(str(size)), *(Entry(interval_text(part)) for part in parts.to_dict("records"))]
             for (size, arm), parts in group.groupby(["buffer_size", "arm"], sort=False)
         ]
         title, columns = f"Where MERS's gain in {metric.upper()} comes from: {table}", ["Arm", "Buffer"]
@@ -97,10 +96,14 @@ def gain_sheets(results: Results, metric: str) -> list[Sheet]:
     return sheets
 
 
-def _interval(row: dict) -> str:
+def interval_text(row: dict) -> str:
     if row["seeds"] < 2:
         return f"{row['difference']:+.2f} (one seed: no interval)" if row["seeds"] else "no seed in common"
     return f"{row['difference']:+.2f} [{row['low']:+.2f}, {row['high']:+.2f}]"
+
+
+def p_text(p: float) -> str:
+    return "" if pd.isna(p) else "below 0.001" if p < 0.001 else f"{p:.3f}"
 
 
 def _by_seed(results: Results, metric: str) -> dict[tuple[str, BufferSize], pd.DataFrame]:
