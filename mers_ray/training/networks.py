@@ -15,6 +15,7 @@ from mers_ray.common.settings import Settings, Usage
 # Finite, so that arithmetic on masked logits gives no NaN; its softmax is exactly 0 all the same.
 MASKED = -1e9
 LARGEST_SMALL_IMAGE = 64
+VECTOR_WIDTH = 16  # floats, under AVX-512
 WORDNET_ID = re.compile(r"n\d{8}")
 PLAIN_RESNET = re.compile(r"resnet\d+|wide_resnet\d+_2|resnext\d+_\d+x\d+d")
 
@@ -47,6 +48,7 @@ class Backbone(nn.Module):
         super().__init__()
         self.bf16, self._is_frozen = bf16, False
         self.body = _create_body(settings, image_shape)
+        _avoid_narrow_strided_convolutions(self.body)
         self.width: int = getattr(self.body, "head_hidden_size", None) or self.body.num_features
         # Constants: statistics of the data would tell the first episode about later ones.
         config = self.body.pretrained_cfg if settings.pretrained else {"mean": [0.5], "std": [0.25]}
@@ -120,6 +122,19 @@ def _create_body(settings: ModelSettings, image_shape: tuple[int, ...]) -> Any:
     if small:
         body.maxpool = nn.Identity()
     return body
+
+
+def _avoid_narrow_strided_convolutions(body: nn.Module) -> None:
+    """On a CPU, oneDNN's weight gradient for a strided 1×1 convolution with few channels writes out of bounds.
+
+    That crashes, or gives wrong gradients. Taking every second pixel first is the same computation.
+    """
+    for layer in body.modules():
+        if not isinstance(layer, nn.Conv2d) or layer.in_channels >= VECTOR_WIDTH:
+            continue
+        if (layer.kernel_size, layer.stride, layer.padding) == ((1, 1), (2, 2), (0, 0)):
+            layer.stride = (1, 1)
+            layer.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :, ::2, ::2])
 
 
 def pretrained_head(settings: ModelSettings, names: Sequence[str]) -> dict[str, Tensor] | None:

@@ -96,3 +96,16 @@ def test_lars_steps_as_timms_does():
         return timm.optim.Lars(groups, momentum=0.9, trust_coeff=0.02, trust_clip=True)
 
     assert_same_steps(lambda network: Lars(network, 0.9, 0.01, trust=0.02), plain)
+
+
+@pytest.mark.parametrize(("width", "side", "threads"), [(8, 224, 1), (12, 32, 3), (4, 16, 3)])
+def test_a_narrow_network_gets_the_right_gradients(width, side, threads):
+    """oneDNN's own strided 1×1 convolution crashes at these sizes. float64 does not go through it."""
+    torch.set_num_threads(threads)
+    network, images = Backbone(ModelSettings(width=width), (side, side, 3)), torch.rand(20, 3, side, side)
+    place(network, CPU)
+    reference = copy.deepcopy(network).double()
+    for one, pixels in (network, images), (reference, images.double()):
+        one.body.layer2(one.body.maxpool(one.body.conv1(pixels))).square().mean().backward()
+    ours, theirs = (one.body.layer2[0].downsample[0].weight.grad for one in (network, reference))
+    assert (ours - theirs).norm() < 0.01 * theirs.norm()
