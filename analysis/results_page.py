@@ -123,7 +123,7 @@ def filled(page, runs):
     tables = sheets(runs)
     return re.sub(
         r"<!-- (\w+) -->\n.*?<!-- end -->",
-        lambda m: f"<!-- {m[1]} -->\n{markdown(tables[m[1]])}\n<!-- end -->",
+        lambda m: f"<!-- {m[1]} -->\n#{markdown(tables[m[1]])}\n<!-- end -->",
         page,
         flags=re.DOTALL,
     )

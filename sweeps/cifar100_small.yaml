@@ -1,4 +1,4 @@
-# The MERS paper's questions on a tenth of CIFAR-100's training images, with a narrow network: about an hour
+# The MERS paper's questions on a tenth of CIFAR-100's training images, with a narrow network: about half an hour
 # on two cores. It is not the paper's protocol. docs/results.md has what it gave.
 base:
   data: {name: cifar100, classes: 20, episodes: 4, train_per_class: 250}

@@ -1,5 +1,5 @@
 # Other δ, σ and α rules, and a frozen DINOv2 in SimCLR's place, at the size of cifar100_small.yaml.
-# After that sweep, in the same output folder, it trains no SimCLR and takes half an hour on two cores.
+# After that sweep, in the same output folder, it trains no SimCLR and takes 20 minutes on two cores.
 extends: cifar100_small.yaml
 base:
   embeddings.dinov2.image_size: 112

@@ -4,6 +4,7 @@ import re
 import runpy
 import shlex
 
+import pandas as pd
 import pytest
 
 from mers_ray import Embedding, sweep
@@ -79,3 +80,12 @@ def test_every_sweep_command_in_the_docs_is_valid(examples, capsys):
     assert len(commands) > 3
     for command in commands:
         assert sweep.main([*shlex.split(command, comments=True), "--dry-run"]) == 0, capsys.readouterr().err
+
+
+def test_the_results_page_has_the_numbers_of_its_csv_file():
+    script, page = (
+        runpy.run_path(ROOT / "analysis/results_page.py"),
+        (ROOT / "docs/results.md").read_text(encoding="utf-8"),
+    )
+    assert script["filled"](page, pd.read_csv(ROOT / "docs/results.csv")) == page
+    assert all(cell in page for cell in re.findall(r"\d+\.\d+ ± \d+\.\d+", PAGES[0].read_text(encoding="utf-8")))
