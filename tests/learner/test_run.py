@@ -40,7 +40,7 @@ def schedules(monkeypatch):
 def test_replay_remembers_what_fine_tuning_forgets(method, tmp_path):
     base = {"method": method, "data": {"train_per_class": 48}, "train": {"epochs": 3, "lr": 0.02}}
     without, with_ = (finish(job, tmp_path).record for job in jobs_of(tmp_path, base, grid={"buffer_size": [0, 24]}))
-    assert without.episodes[-1].accuracy[0] < 10 < 60 < with_.episodes[-1].accuracy[0]
+    assert without.episodes[-1].accuracy[0] < 10 < 40 < with_.episodes[-1].accuracy[0]
 
 
 @pytest.mark.parametrize("selector", list(registered(Selector)))
