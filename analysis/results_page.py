@@ -35,7 +35,7 @@ def short_name(settings):
     for base in (base for base in (Selector, Sampler) if base.section in settings):
         for name, field in look_up(base, settings[base.section])[1].model_fields.items():
             changed += [key] if settings.get(key := f"{base.section}.{name}", field.default) != field.default else []
-    return " ".join([arm_name(settings), *described(settings, changed)]).replace("sampler.", "")
+    return " ".join([arm_name(settings), *described(settings, changed)])
 
 
 def collect(out):

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 
 import numpy as np
-from matplotlib.axes import Axes
 from PIL import Image
 
 from mers_ray.report.figures import View
-from mers_ray.report.style import Plot, panels, wrapped
+from mers_ray.report.style import Plot, is_leftmost, panels, wrapped
 from mers_ray.store.folder import Store
 from mers_ray.store.pictures import SHEET_EXEMPLARS, SHEET_TILE
 from mers_ray.store.records import RunRecord
@@ -27,7 +26,7 @@ def exemplar_images(view: View) -> Iterator[Plot]:
     figure, axes = panels(title, len(images), (across + 0.5, min(5.0, across * height / width) + 0.8), columns=5)
     for panel, (arm, image) in zip(axes, images.items(), strict=True):
         panel.imshow(image, interpolation="nearest")
-        names = _first_classes(records[arm])[: len(image) // SHEET_TILE] if _is_leftmost(panel) else []
+        names = _first_classes(records[arm])[: len(image) // SHEET_TILE] if is_leftmost(panel) else []
         panel.set_yticks((np.arange(len(names)) + 0.5) * SHEET_TILE, names)
         panel.set(title=wrapped(arm), xticks=[])
         for line, extent in (panel.axhline, image.shape[0]), (panel.axvline, image.shape[1]):
@@ -84,11 +83,6 @@ def exemplar_places(view: View) -> Iterator[Plot]:
 
 def _first_classes(record: RunRecord) -> list[str]:
     return record.classes[record.settings.get("data.pretrain_classes", 0) :]
-
-
-def _is_leftmost(panel: Axes) -> bool:
-    place = panel.get_subplotspec()
-    return place is None or place.is_first_col()
 
 
 def _examples(view: View) -> tuple[Store, str, dict[str, RunRecord]]:

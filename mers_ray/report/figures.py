@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from mers_ray.report.results import Results
-from mers_ray.report.style import MARKERS, Plot, Styles, add_legend, log_axis, panels, wrapped
+from mers_ray.report.style import MARKERS, Plot, Styles, add_legend, label_rows, log_axis, panels, wrapped
 from mers_ray.report.tables import METRIC_NAMES, bounds_for, cells, sizes_of
 from mers_ray.results.names import full_arm_name
 
@@ -83,7 +83,7 @@ def over_episodes(view: View) -> Iterator[Plot]:
         panel.set(title=f"buffer {size}", xlabel="Episode")
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
         panel.grid(alpha=0.25)
-    figure.supylabel("Average accuracy (%)", fontsize="medium")
+    label_rows(figure, "Average accuracy (%)")
     add_legend(figure)
     yield Plot("episodes", "Accuracy on all classes seen, after each episode. Bands are one standard error.", figure)
 
@@ -143,7 +143,7 @@ def ablations(view: View) -> Iterator[Plot]:
                 heat_panel, means.to_numpy(), sizes, ticks, "{:.1f}", vmin=limits["min"], vmax=limits["max"]
             )
             heat_panel.set(title=wrapped(str(name)), xlabel="Buffer size", ylabel=setting)
-        curves.supylabel(label, fontsize="medium")
+        label_rows(curves, label)
         add_legend(curves)
         heat.colorbar(image, ax=heat_axes, label=label, shrink=0.8)
         yield Plot(f"ablation {setting}", f"The effect of {setting}. {BARS}", curves)

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from mers_ray.report.formats import Entry, Sheet
 from mers_ray.report.results import Results
-from mers_ray.report.style import Plot, add_legend, log_axis, panels
+from mers_ray.report.style import Plot, add_legend, label_rows, log_axis, panels
 from mers_ray.results.names import described
 from mers_ray.store.records import SearchRecord
 
@@ -86,6 +86,6 @@ def _draw(search: SearchRecord) -> Figure:
         panel.margins(x=0.08, y=0.15)
         panel.grid(alpha=0.25)
     axes[0].step(places["Trial"], np.fmax.accumulate(scores), "black", where="post", linewidth=1, label="best so far")
-    figure.supylabel(f"Validation {search.metric.upper()} (%)", fontsize="medium")
+    label_rows(figure, f"Validation {search.metric.upper()} (%)")
     add_legend(figure)
     return figure

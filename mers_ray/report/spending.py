@@ -10,7 +10,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from mers_ray.report.figures import BARS, MOST_PANELS, View
 from mers_ray.report.formats import Entry, Sheet
 from mers_ray.report.results import Results
-from mers_ray.report.style import Plot, Styles, add_legend, log_axis, panels
+from mers_ray.report.style import Plot, Styles, add_legend, label_rows, log_axis, panels
 from mers_ray.report.tables import CELL, METRIC_NAMES, sizes_of
 from mers_ray.results.metrics import FLOPS
 from mers_ray.results.names import table_name
@@ -64,7 +64,7 @@ def by_compute(view: View) -> Iterator[Plot]:
         panel.xaxis.set_major_formatter(EngFormatter())
         panel.xaxis.set_major_locator(MaxNLocator(4))
         panel.grid(alpha=0.25)
-    figure.supylabel(f"{METRIC_NAMES['faa']} (%)", fontsize="medium")
+    label_rows(figure, f"{METRIC_NAMES['faa']} (%)")
     add_legend(figure)
     caption = f"Accuracy against what a run would cost alone, self-supervised training included. {BARS}"
     yield Plot("compute", caption, figure)
@@ -92,7 +92,7 @@ def by_budget(results: Results, styles: Styles) -> Iterator[Plot]:
         log_axis(panel, sorted(group[BUDGET].unique()))
         panel.set(title=str(title).removeprefix("budgeted, ").replace(", ", "\n"), xlabel="Iterations in a time step")
         panel.grid(alpha=0.25)
-    figure.supylabel(f"{METRIC_NAMES['faa']} (%)", fontsize="medium")
+    label_rows(figure, f"{METRIC_NAMES['faa']} (%)")
     add_legend(figure)
     yield Plot("budget", f"Accuracy against the budget, which is counted in iterations of naive. {BARS}", figure)
 

@@ -73,6 +73,17 @@ def add_legend(figure: Figure) -> None:
         )
 
 
+def is_leftmost(panel: Axes) -> bool:
+    place = panel.get_subplotspec()
+    return place is None or place.is_first_col()
+
+
+def label_rows(figure: Figure, label: str) -> None:
+    """The figure's own label would be centred on panels and legend together."""
+    for panel in filter(is_leftmost, figure.axes):
+        panel.set_ylabel(label)
+
+
 def wrapped(arm: str) -> str:
     """For a narrow panel's title."""
     return arm.replace("(", "\n(").replace(" ", "\n")

@@ -1,5 +1,6 @@
 """What runs are called. An arm is what is compared, and a table is the conditions that its arms have in common."""
 
+import re
 from collections.abc import Iterable, Sequence
 from math import inf
 
@@ -66,7 +67,7 @@ def default_baseline(arms: Iterable[str]) -> str | None:
 
 def described(settings: FlatSettings, keys: Iterable[str]) -> list[str]:
     """`key=value`, for those of the keys that the run uses."""
-    values = {key.removeprefix("selector."): cell_value(settings, key) for key in keys if key in settings}
+    values = {re.sub(r"^(selector|sampler)\.", "", key): cell_value(settings, key) for key in keys if key in settings}
     return [
         f"{key}={str(value).removesuffix('.0') if isinstance(value, float) else value}" for key, value in values.items()
     ]
