@@ -7,7 +7,7 @@ demo: install
 	$(BIN)/python -m mers_ray.sweep sweeps/quickstart.yaml
 
 test: install
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .

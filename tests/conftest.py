@@ -27,3 +27,8 @@ def shared_ray(_own_cache):
     """Sweeps that run inside the test process use this cluster in place of starting their own."""
     with local_ray(this_machine()):
         yield
+
+
+def pytest_collection_modifyitems(items):
+    """The long files first, so that neither worker is left with one at the end."""
+    items.sort(key=lambda item: item.path.parent.name not in ("faults", "search", "report"))
