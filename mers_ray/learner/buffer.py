@@ -63,7 +63,13 @@ def selects_after(capacity: int, scenario: Scenario, episode: int) -> bool:
     return episode < scenario.episodes - 1 and scenario.present(episode)[0] < capacity
 
 
-def count_candidates(capacity: int, scenario: Scenario, episode: int) -> int:
+def candidate_counts(capacity: int, scenario: Scenario) -> dict[int, int]:
+    """For each episode that a selection follows, how many images it chooses from."""
+    selections = [episode for episode in scenario.all_episodes if selects_after(capacity, scenario, episode)]
+    return {episode: _count_candidates(capacity, scenario, episode) for episode in selections}
+
+
+def _count_candidates(capacity: int, scenario: Scenario, episode: int) -> int:
     """The episode's images, and the exemplars of their classes."""
     arrived = scenario.counts(episode) - scenario.counts(episode - 1)
     stored = quotas_at(capacity, scenario, episode - 1) if episode > scenario.all_episodes.start else []

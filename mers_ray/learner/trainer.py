@@ -10,7 +10,7 @@ from mers_ray.common.randomness import seeded_globals
 from mers_ray.data.augment import draw_moves, gather_augmented
 from mers_ray.data.pixels import SAMPLE, Feed, Pixels
 from mers_ray.data.scenario import Scenario
-from mers_ray.learner.buffer import Buffer, count_candidates, selects_after
+from mers_ray.learner.buffer import Buffer, candidate_counts
 from mers_ray.learner.config import RunConfig
 from mers_ray.store.stage import Stage
 from mers_ray.training.fit import Fitter, Schedule
@@ -63,8 +63,7 @@ class Trainer:
         config, scenario = self.config, self.scenario
         if not (embedding := config.equal_compute) or not (training := config.ssl_training):
             return 0
-        selections = [e for e in scenario.all_episodes if selects_after(config.capacity, scenario, e)]
-        counts = [count_candidates(config.capacity, scenario, episode) for episode in selections]
+        counts = candidate_counts(config.capacity, scenario).values()
         with seeded_globals(0):
             costs = {count: embedding.cost(self._example, count, training) for count in set(counts)}
         return sum(map(costs.__getitem__, counts)) / scenario.episodes

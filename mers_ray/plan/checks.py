@@ -8,7 +8,7 @@ from mers_ray.budgeted.budget import FORWARD
 from mers_ray.budgeted.corrections import Ace, Fitted
 from mers_ray.common.errors import SettingError, one_line
 from mers_ray.common.randomness import seeded_globals
-from mers_ray.learner.buffer import count_candidates, selects_after
+from mers_ray.learner.buffer import candidate_counts
 from mers_ray.learner.job import Job
 from mers_ray.training.networks import Backbone, ModelSettings, pretrained_head
 
@@ -59,11 +59,8 @@ def try_model(settings: ModelSettings, shape: tuple[int, ...], batch_size: int) 
 
 
 def _check_fits_in_memory(job: Job, embedding: str) -> None:
-    capacity, scenario = job.config.capacity, job.scenario
-    counts = [
-        count_candidates(capacity, scenario, e) for e in scenario.all_episodes if selects_after(capacity, scenario, e)
-    ]
-    if (needed := max(counts, default=0) * int(np.prod(scenario.image_shape))) > psutil.virtual_memory().total / 2:
+    most = max(candidate_counts(job.config.capacity, job.scenario).values(), default=0)
+    if (needed := most * int(np.prod(job.scenario.image_shape))) > psutil.virtual_memory().total / 2:
         raise SettingError(
             "embeddings",
             f"'{embedding}' needs all of an episode's images at once: {needed / 1e9:,.0f} GB, which is over half of "

@@ -160,7 +160,7 @@ def _flatten_embeddings(value: Any, origin: Origin) -> Entries:
 def _matched_embedding(value: Any) -> str | None:
     if value is None or str(value).lower() in ("false", "none", "off", "no"):
         return None
-    names = [name for name, cls in registered(Embedding).items() if issubclass(cls, SelfSupervised)]
+    names = registered(SelfSupervised)
     with suppress(SettingError):
         return look_up(SelfSupervised, value)[0]
     raise SettingError("equal_compute", f"name the embedding whose cost the other arms get. {suggest(value, names)}")

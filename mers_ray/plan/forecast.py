@@ -89,10 +89,11 @@ def _measure(run: Run, job: Job, piece: Piece) -> tuple[float, int]:
         size = sum(tensor.nbytes for tensor in run.network.state_dict().values())
         if not piece.images:
             return 0, size
-        trainer = run.trainer if piece.label == "training" else pretrainer(job.config, job.scenario, run.pixels)
-        schedule = (
-            replay_schedule(run, piece.episode) if trainer is run.trainer else trainer.begin(piece.episode, Buffer())
-        )
+        if piece.label == "training":
+            trainer, schedule = run.trainer, replay_schedule(run, piece.episode)
+        else:
+            trainer = pretrainer(job.config, job.scenario, run.pixels)
+            schedule = trainer.begin(piece.episode, Buffer())
         with_scoring = 1 + trainer.scoring_flops / trainer.fitter.step_cost(schedule.example()[0]).total
         return seconds_per_step(trainer.fitter, schedule) * schedule.steps * with_scoring / piece.images, size
     (embedding,) = (embedding for embedding in job.config.embeddings if embedding.name == piece.label)

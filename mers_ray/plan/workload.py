@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from mers_ray.data.order import count_classes
 from mers_ray.data.scenario import PRETRAINING
-from mers_ray.learner.buffer import count_candidates, selects_after
+from mers_ray.learner.buffer import candidate_counts
 from mers_ray.learner.config import RunConfig
 from mers_ray.learner.job import Job, first_episode_settings
 from mers_ray.learner.pretraining import pretraining_config
@@ -30,11 +30,7 @@ class Piece:
 def pieces(job: Job) -> list[Piece]:
     config, scenario, train, found = job.config, job.scenario, job.config.train, []
     network = f"{config.model} {scenario.image_shape} {train.precision} {train.batch_size}"
-    candidates = {
-        episode: count_candidates(config.capacity, scenario, episode)
-        for episode in scenario.all_episodes
-        if config.selector and selects_after(config.capacity, scenario, episode)
-    }
+    candidates = candidate_counts(config.capacity, scenario)
     ssl_passes = 2 * config.ssl.epochs if config.ssl else 0
     extra = ssl_passes * sum(candidates.values()) // scenario.episodes if config.equal_compute else 0
     for episode in scenario.all_episodes:

@@ -47,7 +47,7 @@ def by_buffer_size(view: View) -> Iterator[Plot]:
     for panel, metric in zip(axes, ("faa", "aaa"), strict=True):
         label = f"{METRIC_NAMES[metric]} (%)"
         for row, arm in enumerate(arms):
-            means = _means(view.runs[view.runs.arm == arm], "buffer_size", metric)
+            means = means_by(view.runs[view.runs.arm == arm], "buffer_size", metric)
             if is_curve:
                 places = means.index if is_logarithmic else list(map(sizes.index, means.index))
                 panel.errorbar(places, means["mean"], means["sem"], label=arm, capsize=2, **view.styles[arm])
@@ -150,7 +150,7 @@ def ablations(view: View) -> Iterator[Plot]:
         yield Plot(f"ablation {setting} heat map", f"The effect of {setting} at each buffer size.", heat)
 
 
-def _means(runs: pd.DataFrame, by: str, metric: str) -> pd.DataFrame:
+def means_by(runs: pd.DataFrame, by: str, metric: str) -> pd.DataFrame:
     return runs.groupby(by)[metric].agg(["mean", "sem"]).fillna(0)
 
 

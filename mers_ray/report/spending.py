@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from mers_ray.report.figures import BARS, MOST_PANELS, View
+from mers_ray.report.figures import BARS, MOST_PANELS, View, means_by
 from mers_ray.report.formats import Entry, Sheet
 from mers_ray.report.results import Results
 from mers_ray.report.style import Plot, Styles, add_legend, label_rows, log_axis, panels
@@ -87,7 +87,7 @@ def by_budget(results: Results, styles: Styles) -> Iterator[Plot]:
     figure, axes = panels("Accuracy against budget", len(groups), (3.4, 3.0), columns=3)
     for panel, (title, group) in zip(axes, groups, strict=True):
         for arm, of_arm in group.groupby("arm", sort=False):
-            means = of_arm.groupby(BUDGET).faa.agg(["mean", "sem"]).fillna(0)
+            means = means_by(of_arm, BUDGET, "faa")
             panel.errorbar(means.index, means["mean"], means["sem"], label=arm, capsize=2, **styles[str(arm)])
         log_axis(panel, sorted(group[BUDGET].unique()))
         panel.set(title=str(title).removeprefix("budgeted, ").replace(", ", "\n"), xlabel="Iterations in a time step")
