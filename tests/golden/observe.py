@@ -1,0 +1,122 @@
+"""Doing a golden run and noting what it computes. This is the only golden file that knows the learner's insides.
+
+Whole numbers and text are compared exactly, and floats within a tolerance.
+"""
+
+import hashlib
+import json
+from contextlib import closing
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import torch
+
+import mers_ray
+from mers_ray.plan.attempt import Attempt
+from mers_ray.plan.jobs import make_jobs
+from mers_ray.selectors.request import rank_classes
+from mers_ray.store.folder import Store
+from mers_ray.training.fit import Fitter
+from tests.golden.cases import RUN
+from tests.support import CPU, plan_of
+
+HERE = Path(__file__).parent
+PROJECTIONS = 6
+RECORDED = {"accuracy", "pooled", "present", "class_sizes", "exemplars", "iterations", "stored_bytes"}
+RECORDED |= {"train_flops", "ssl_flops", "select_flops"}
+
+
+def observe(case, folder):
+    torch.set_num_threads(1)
+    if case.kind == "ranking":
+        return _rankings(case.settings)
+    job = job_for(case, folder)
+    return _embedding(job, folder) if case.kind == "embedding" else _run(job, folder)
+
+
+def job_for(case, folder):
+    base = {key: value for key, value in (RUN | case.settings).items() if value is not None}
+    path = folder / "golden.yaml"
+    path.write_text(json.dumps({"plugins": [str(HERE / "plain.py")], "base": base, "resources": {"gpus": 0}}))
+    (job,) = make_jobs(plan_of(path))
+    return job
+
+
+def _run(job, folder):
+    draws, losses, rates, vectors, changes = [], [], [], [], []
+
+    def step(fitter, rows, real=Fitter.step):
+        before = fitter._loss_sum.item()
+        real(fitter, rows)
+        draws.append(hashlib.sha256(rows.numpy().tobytes()).hexdigest()[:8])
+        losses.append(fitter._loss_sum.item() - before)
+        rates.append(fitter.optimizer.lr.item())
+
+    def rank(request):
+        vectors.extend(_projected(array) for array in request.embeddings.values())
+        return rank_classes(job.config.selector, request, CPU)
+
+    with patch.object(Fitter, "step", step), closing(Attempt(job, Store(folder), CPU, rank)) as attempt:
+        network = attempt.run.network
+        initial = _flat(network.named_parameters())
+        for _ in range(job.scenario.episodes):
+            attempt.step()
+            changes.append(_projected(_flat(network.named_parameters()) - initial))
+    statistics = [(name, tensor) for name, tensor in network.state_dict().items() if "running_" in name]
+    record = attempt.run.record
+    return {
+        "classes": record.classes,
+        "draws": draws,
+        "learning rates": rates,
+        "losses": losses,
+        "initial weights": _projected(initial),
+        "changes of the weights": changes,
+        "BatchNorm statistics": _projected(_flat(statistics)),
+        "embeddings": vectors,
+        **{key: [getattr(episode, key) for episode in record.episodes] for key in sorted(RECORDED)},
+    }
+
+
+def _embedding(job, folder):
+    """What a shared embedding stores, which does not depend on the classifier."""
+    (embedding,) = job.config.embeddings
+    store = Store(folder)
+    with closing(Attempt(job, store, CPU)) as attempt:
+        attempt.step(), attempt.step()
+    stored = [store.shared(job.embedding_key(embedding, episode), make=None) for episode in (0, 1)]
+    return {
+        "vectors": [_projected(one["vectors"].numpy()) for one in stored],
+        "vectors around their mean": [
+            _projected(one["vectors"].numpy() - one["vectors"].numpy().mean(0)) for one in stored
+        ],
+        "flops": [one["flops"] for one in stored],
+    }
+
+
+def _rankings(settings):
+    stored = {
+        name: np.array(rows, dtype=float) for name, rows in json.loads((HERE / "embeddings.json").read_text()).items()
+    }
+    scores = stored.pop("scores")
+    rankings = {}
+    for names in ["model"], ["model", "other"]:
+        if "alpha" in settings and len(names) == 1:
+            continue
+        episode = {name: stored[name] for name in names}
+        one_class = {name: rows[: len(scores)] for name, rows in episode.items()}
+        for quota in 4, 17:
+            ranking = mers_ray.select(one_class, quota, seed=5, episode=episode, scores=scores, **settings)
+            rankings[f"{quota} on {'+'.join(names)}"] = ranking.tolist()
+    return rankings
+
+
+def _flat(named_tensors):
+    return np.concatenate([tensor.detach().flatten().numpy() for _, tensor in sorted(named_tensors)])
+
+
+def _projected(array):
+    """A few random projections stand for many numbers: any change of those moves them."""
+    values = np.asarray(array, dtype=np.float32).ravel()
+    rng = np.random.default_rng(0)
+    return [float((rng.random(len(values), np.float32) - 0.5).astype(float) @ values) for _ in range(PROJECTIONS)]

@@ -1,0 +1,28 @@
+"""Record the golden runs that are new: python -m tests.golden.record"""
+
+import json
+import tempfile
+from pathlib import Path
+
+from tests.golden.cases import CASES
+from tests.golden.compare import RECORDED, read_recorded
+from tests.golden.observe import observe
+
+
+def main():
+    recorded = read_recorded()
+    for name, case in CASES.items():
+        if name not in recorded:
+            with tempfile.TemporaryDirectory() as folder:
+                recorded[name] = _rounded(observe(case, Path(folder)))
+            print(f"Recorded {name}")
+    lines = [f"{json.dumps(name)}: {json.dumps(recorded[name], separators=(',', ':'))}" for name in CASES]
+    RECORDED.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def _rounded(observed):
+    return json.loads(json.dumps(observed), parse_float=lambda text: float(f"{float(text):.7g}"))
+
+
+if __name__ == "__main__":
+    main()
