@@ -1,23 +1,16 @@
 """What a sweep says before it runs, and after."""
 
-import shlex
-import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from rich.console import Console
 
-from mers_ray.cli.terminal import counted, print_tables
+from mers_ray.cli.terminal import counted
 from mers_ray.common.hardware import Hardware
 from mers_ray.learner.job import Job
 from mers_ray.plan.planner import Plan
 from mers_ray.plan.status import Status
-from mers_ray.results.metrics import final_metrics
 from mers_ray.results.names import run_name
-from mers_ray.results.summary import summarise
 from mers_ray.store.folder import Store
-from mers_ray.tracking.location import is_server, runs_page, tracking_uri
-from mers_ray.tracking.tracker import Tracker
 
 MOST_FAILURES_SHOWN = 20
 
@@ -43,14 +36,6 @@ def print_plan(console: Console, plan: Plan, machines: Sequence[Hardware], runs:
         )
 
 
-def print_results(console: Console, jobs: Sequence[Job], status: Status, varying: Sequence[str]) -> None:
-    if status.finished:
-        faa = {job: final_metrics(record)["faa"] for job, record in status.finished.items()}
-        tables = summarise([(job.config.settings, faa.get(job)) for job in jobs], varying)
-        split = " on validation data" if any(job.config.data.validation for job in jobs) else ""
-        print_tables(console, tables, f"final average accuracy (%){split}")
-
-
 def print_failures(console: Console, store: Store, failed: Sequence[Job], varying: Sequence[str]) -> None:
     console.print(f"\n{counted(len(failed), 'run')} failed:", style="bold red")
     for job in failed[:MOST_FAILURES_SHOWN]:
@@ -59,21 +44,3 @@ def print_failures(console: Console, store: Store, failed: Sequence[Job], varyin
     if any(store.has_diverged(job.run_id) for job in failed):
         console.print("A sweep tries a run that has diverged again only with --retry-diverged.")
     console.print(f"Each one's traceback is in {store.root / 'runs' / 'ID' / 'failure.json'}.")
-
-
-def print_next_steps(console: Console, folder: Path, tracker: Tracker) -> None:
-    console.print(f"\nEvery run: {folder / 'results.csv'}")
-    console.print(f"Report:    {_command_line('mers_ray.report', folder)}")
-    if tracker.problem or tracker.experiment_id is None:
-        console.print(f"MLflow is not up to date ({tracker.problem}). The same command fills it in from the store.")
-    elif is_server(uri := tracking_uri(folder.parent)):
-        console.print(f"MLflow:    {runs_page(uri, tracker.experiment_id)}")
-    else:
-        console.print(f"MLflow:    {_command_line('mers_ray.ui', folder.parent)}")
-
-
-def _command_line(module: str, *arguments: object) -> str:
-    """With this very interpreter, which may be in a virtual environment that is not activated."""
-    python = Path(sys.executable)
-    shown = python.relative_to(Path.cwd()) if python.is_relative_to(Path.cwd()) else python
-    return shlex.join(map(str, [shown, "-m", module, *arguments]))

@@ -11,11 +11,12 @@ from rich.console import Console
 from mers_ray.cli.command import FAILED, FINISHED, make_folder
 from mers_ray.cli.execution import Executor
 from mers_ray.cli.outputs import Outputs
-from mers_ray.cli.overview import print_failures, print_next_steps, print_plan, print_results
+from mers_ray.cli.overview import print_failures, print_plan
 from mers_ray.cli.terminal import chatter_to, counted
 from mers_ray.cli.tuning import describe_searches, grid_keys, open_searches, prepare_searches, search
 from mers_ray.common.hardware import Hardware
 from mers_ray.learner.job import Job
+from mers_ray.plan.forms import make_roster
 from mers_ray.plan.jobs import make_jobs, prepare
 from mers_ray.plan.planner import Plan, make_plan
 from mers_ray.plan.status import adopt, read_status, with_begun_siblings
@@ -68,11 +69,11 @@ class _Session:
         # The same run would diverge again.
         to_do = [job for job in status.unfinished if options.retry_diverged or not store.has_diverged(job.run_id)]
         listed = with_begun_siblings(plan, self.machines, jobs, store)
-        outputs = Outputs(options.out, plan, listed, tuning, examples)
+        outputs = Outputs(options.out, make_roster(plan, store, listed, tuning, examples))
         tracker = self.executor.run_jobs(plan, outputs, to_do)
         status = read_status(store, jobs)
-        print_results(console, jobs, status, tuning.untuned(outputs.varying))
-        print_next_steps(console, outputs.folder, tracker)
+        outputs.print_results(console, [store.stored_id(job.run_id) for job in jobs])
+        outputs.print_next_steps(console, tracker)
         if status.unfinished:
             print_failures(console, store, status.unfinished, outputs.varying)
         return FAILED if status.unfinished else FINISHED
@@ -81,7 +82,7 @@ class _Session:
         searches = open_searches(plan, cells, Store(self.options.out))  # afresh, now that no other sweep writes them
         records, examples = [one.record for one in searches.values()], [one.example for one in searches.values()]
         tuning = Tuning(searches=[record.key for record in records], grid_keys=grid_keys(cells))
-        outputs = Outputs(self.options.out, plan, [], tuning, examples)
+        outputs = Outputs(self.options.out, make_roster(plan, Store(self.options.out), [], tuning, examples))
         self.console.print(describe_searches(plan, cells))
         search(self.console, self.executor, plan, outputs, list(searches.values()))
         found = {cell: one.record.winner.values for cell, one in searches.items() if one.record.winner}

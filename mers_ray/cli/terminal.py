@@ -1,6 +1,7 @@
 """What the user sees, and where everything else goes."""
 
 import os
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
@@ -57,6 +58,13 @@ def print_tables(console: Console, tables: dict[str, Table], metric: str) -> Non
         # At its natural width: rich would cut digits off to fit the terminal.
         shown.width = console.measure(shown, options=console.options.update_width(10_000)).maximum
         console.print(shown, crop=False)
+
+
+def command_line(module: str, *arguments: object) -> str:
+    """With this very interpreter, which may be in a virtual environment that is not activated."""
+    python = Path(sys.executable)
+    shown = python.relative_to(Path.cwd()) if python.is_relative_to(Path.cwd()) else python
+    return shlex.join(map(str, [shown, "-m", module, *arguments]))
 
 
 def counted(count: int, noun: str) -> str:

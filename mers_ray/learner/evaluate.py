@@ -24,7 +24,16 @@ def evaluate(network: Classifier, scenario: Scenario, latest: int) -> dict[str, 
     if scenario.pretrain_classes:
         hits["pretraining"] = _hits(network, scenario, scenario.classes(PRETRAINING))
         hits["both"] = np.concatenate(list(hits.values()))
-    return {"accuracy": list(map(_percent, row)), "pooled": {name: _percent(part) for name, part in hits.items()}}
+    scores = {"accuracy": list(map(_percent, row)), "pooled": {name: _percent(part) for name, part in hits.items()}}
+    if is_joint(scenario):  # so that it can be scored by the episodes of the runs that it is compared with
+        tests = [len(indices) for indices in scenario.test]
+        by_class = np.split(row[0], np.cumsum(tests)[:-1])
+        return scores | {"class_hits": [int(part.sum()) for part in by_class], "class_tests": tests}
+    return scores
+
+
+def is_joint(scenario: Scenario) -> bool:
+    return scenario.episodes == 1 and not scenario.classes_recur and not scenario.pretrain_classes
 
 
 def finite_logits(network: Classifier, images: Images, indices: np.ndarray) -> Iterator[Tensor]:

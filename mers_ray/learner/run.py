@@ -72,5 +72,6 @@ class Run:
         else:
             result = train()
         outcome.accuracy, outcome.pooled = result["accuracy"], result["pooled"]
+        outcome.class_hits, outcome.class_tests = result.get("class_hits", []), result.get("class_tests", [])
         outcome.iterations, outcome.train_flops = result["iterations"], result["train_flops"]
         outcome.select_flops += result["select_flops"]

@@ -14,7 +14,7 @@ from mers_ray.results.metrics import METRICS
 from mers_ray.results.names import arm_name, full_arm_name, is_bound, table_name
 from mers_ray.results.prices import Prices
 from mers_ray.results.roster import Roster, read_roster, sweep_lock
-from mers_ray.results.rows import ALWAYS_SHOWN, FlatSettings, cell_value, varying_keys
+from mers_ray.results.rows import ALWAYS_SHOWN, FlatSettings, cell_value
 from mers_ray.store.folder import Store
 from mers_ray.store.records import SearchRecord
 from mers_ray.tracking.content import CURVE_TAG, MATRIX_TAG
@@ -65,8 +65,8 @@ def load(folder: str | Path) -> Results:
 
 def assemble(roster: Roster, folder: Path, tracked: dict[str, dict[str, Any]]) -> Results:
     planned: dict[str, FlatSettings] = dict(roster.runs)
-    varying, grid_keys = roster.varying, roster.tuning.untuned(roster.varying)
-    replaying = roster.tuning.untuned(varying_keys([run for run in planned.values() if not is_bound(run)]))
+    varying, grid_keys = roster.varying, roster.grid_keys(list(planned.values()))
+    replaying = roster.grid_keys([run for run in planned.values() if not is_bound(run)])
     rows = []
     for run_id, settings in planned.items():
         bound = is_bound(settings)

@@ -17,7 +17,7 @@ import torch
 
 from mers_ray.common.errors import InputError
 
-FORMAT = 2
+FORMAT = 3
 
 log = logging.getLogger(__name__)
 

@@ -8,6 +8,8 @@ from pydantic import BaseModel
 class EpisodeRecord(BaseModel):
     accuracy: list[float]  # percent, on the test images of episodes 1 to this one. Empty if classes recur
     pooled: dict[str, float] = {}  # percent, on all `stream` classes so far, the `pretraining` ones, and `both`
+    class_hits: list[int] = []  # of joint training alone: for each class, the test images that were classified rightly
+    class_tests: list[int] = []  # and how many it has
     present: list[int] = []  # if classes recur, the episode's. Else they are the new ones
     class_sizes: list[int] = []  # for each of the episode's classes, the images that the selector can choose from
     exemplars: list[list[int]] = []  # and those that it chose, as ranked positions among the class's training images
@@ -27,12 +29,23 @@ class EpisodeRecord(BaseModel):
 class RunRecord(BaseModel):
     run_id: str
     settings: dict[str, Any]  # by dotted key, without those that the run does not use
-    code: dict[str, str]  # a hash for each part
+    code: dict[str, str]  # for each part, its declared version, or a hash of the user's code or file
     data: str  # a hash of the samples
     classes: list[str]  # in the order of arrival
     environment: dict[str, str]
     started_at: float
     episodes: list[EpisodeRecord] = []
+    # Formats 1 and 2 have none of the following.
+    other_environments: list[dict[str, str]] = []  # where it was resumed, or where its shared work was done
+    shared: dict[str, str] | None = None  # the keys of the shared pieces that it uses, by what they are
+    adopted: list[str] = []  # the parts that had changed since the checkpoint or embedding that it took over
+
+    @property
+    def conditions(self) -> dict[str, set[str]]:
+        """What changes a run's numbers and is not fixed by its sweep file. A resumed run may have met several."""
+        environments = [self.environment, *self.other_environments]
+        found = {key: {environment[key] for environment in environments} for key in ("threads", "device", "torch")}
+        return {"precision": {self.settings["train.precision"]}, **found}
 
     @property
     def finished(self) -> bool:
