@@ -14,9 +14,9 @@ from typing import Any
 import torch
 
 from mers_ray.common.hardware import this_machine
-from mers_ray.learner.job import Job
+from mers_ray.jobs.attempt import Attempt
+from mers_ray.jobs.job import Job
 from mers_ray.learner.run import Run
-from mers_ray.plan.attempt import Attempt
 from mers_ray.plan.jobs import make_jobs
 from mers_ray.plan.planner import make_plan
 from mers_ray.plan.sweep_file import read_sweep

@@ -9,32 +9,42 @@ from contextlib import closing
 from mers_ray.cli.command import FAILED, FINISHED, exit_code, make_folder, sweep_file_parser
 from mers_ray.cli.overview import print_failures, print_plan
 from mers_ray.cli.progress import Progress
+from mers_ray.cli.revision import Revision, add_revision_options, check_revision, read_revision, revise
 from mers_ray.cli.terminal import make_console
 from mers_ray.common.errors import InputError
 from mers_ray.common.hardware import set_up_torch, this_machine
-from mers_ray.learner.job import Job
-from mers_ray.plan.attempt import Attempt, record_failure
-from mers_ray.plan.jobs import make_jobs, prepare
+from mers_ray.jobs.attempt import Attempt, record_failure
+from mers_ray.jobs.job import Job
+from mers_ray.jobs.status import finished_record, read_status
+from mers_ray.plan.jobs import prepare
 from mers_ray.plan.planner import Plan, make_plan
-from mers_ray.plan.status import finished_record, read_status
+from mers_ray.plan.stored import stored_jobs
 from mers_ray.plan.sweep_file import read_sweep
 from mers_ray.results.rows import ALWAYS_SHOWN, result_row, varying_keys
 from mers_ray.store.folder import Store
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = sweep_file_parser("mers_ray.run", __doc__).parse_args(argv)
-    return exit_code(lambda: _run(arguments))
+    parser = sweep_file_parser("mers_ray.run", __doc__)
+    add_revision_options(parser)
+    arguments = parser.parse_args(argv)
+    revision = read_revision(parser, arguments)
+    return exit_code(lambda: _run(arguments, revision))
 
 
-def _run(arguments: argparse.Namespace) -> int:
+def _run(arguments: argparse.Namespace, revision: Revision) -> int:
     machines = [this_machine()]
     plan = make_plan(read_sweep(arguments.file, arguments.set), machines)
     _require_one_run(plan)
-    jobs, store, console = make_jobs(plan), Store(arguments.out), make_console(sys.stderr)
+    store, console = Store(arguments.out), make_console(sys.stderr)
+    jobs = stored_jobs(plan, store)
     (job,) = jobs
+    check_revision(store, jobs, revision)
+    if revision:
+        prepare(plan, jobs)
+        revise(console, store, jobs, revision)
     status = read_status(store, jobs)
-    print_plan(console, plan, machines, 1, status)
+    print_plan(console, plan, machines, arguments.out, jobs, status)
     if status.unfinished:
         prepare(plan, jobs)
         make_folder(store.root)

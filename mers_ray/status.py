@@ -1,9 +1,9 @@
-"""Show how far the sweeps in an output folder are, which runs failed, and what stale work there is."""
+"""Show how far the sweeps in an output folder are, which runs failed, and what could be deleted."""
 
 import argparse
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from rich.filesize import decimal
@@ -11,59 +11,119 @@ from rich.filesize import decimal
 from mers_ray.cli.command import FINISHED, exit_code, path_argument
 from mers_ray.cli.terminal import counted
 from mers_ray.common.errors import InputError
+from mers_ray.results.cleaning import Claim, Cleaner
 from mers_ray.results.names import run_name
-from mers_ray.results.roster import FILE, Roster, read_roster
+from mers_ray.results.roster import FILE, Roster, earlier_forms, output_folder, read_roster
 from mers_ray.store.folder import Store
-from mers_ray.store.stale import stale_files
 
 STATES = ("finished", "running", "interrupted", "failed", "not started")
+UNCLAIMED = "unclaimed"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m mers_ray.status", description=__doc__)
     parser.add_argument("folder", nargs="?", type=path_argument, default=Path("runs"), help="runs, or runs/NAME")
-    parser.add_argument("--clean", action="store_true", help="delete the stale work; results are never touched")
+    parser.add_argument("--clean", action="store_true", help="delete leftovers, and what --drop names; never a result")
+    parser.add_argument(
+        "--drop",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help=f"a sweep's folder, an earlier form's, a run's id or `{UNCLAIMED}`: give up the checkpoints and shared "
+        "work that only it uses. Without --clean, they are only listed",
+    )
     arguments = parser.parse_args(argv)
-    return exit_code(lambda: _show(arguments.folder, arguments.clean))
+    return exit_code(lambda: _show(arguments.folder, arguments.clean, arguments.drop))
 
 
-def _show(folder: Path, clean: bool) -> int:
+def _show(folder: Path, clean: bool, dropped: Sequence[str]) -> int:
     is_one_sweep = (folder / FILE).exists()
-    out = folder.resolve().parent if is_one_sweep else folder
+    out = output_folder(folder) if is_one_sweep else folder
     if not (out / "store").is_dir():
         raise InputError(f"{folder} is not an output folder. Name the one that a sweep had as --out.")
-    store, rosters = Store(out), [read_roster(path.parent) for path in sorted(out.glob(f"*/{FILE}"))]
-    for roster in [read_roster(folder)] if is_one_sweep else rosters:
-        _show_sweep(store, roster)
-    run_ids = {run_id for roster in rosters for run_id in roster.runs}
-    searches = [search for roster in rosters for search in roster.searches(store)]
-    run_ids |= {trial.run_id for search in searches for trial in search.trials}
-    stale = list(stale_files(store, run_ids, {key for roster in rosters for key in roster.shared}))
-    amount = f"{counted(len(stale), 'file')} ({decimal(sum(path.stat().st_size for path in stale))})"
-    if clean:
-        for path in stale:
-            path.unlink(missing_ok=True)
-        print(f"Deleted {amount} of stale work.")
-    elif stale:
-        print(f"No sweep in {out}, as it was last run, needs {amount}. --clean deletes them.")
+    store, cleaner = Store(out), Cleaner(out)
+    claims = [_claim_named(name, out, cleaner) for name in dropped if name != UNCLAIMED]
+    for sweep in [folder] if is_one_sweep else [path.parent for path in sorted(out.glob(f"*/{FILE}"))]:
+        _show_sweep(store, read_roster(sweep))
+        for form in earlier_forms(sweep):
+            room = _alone(cleaner, cleaner.forms[form.resolve()])
+            print(f"  earlier form {form}: {_summary(store, read_roster(form))}.{room}")
+    if not is_one_sweep:
+        _show_lone_runs(store, cleaner)
+    unclaimed = list(cleaner.unclaimed())
+    if unclaimed and UNCLAIMED not in dropped:
+        print(f"No sweep or run names {_amount(unclaimed)} of shared work. It is kept unless you --drop {UNCLAIMED}.")
+    files = {*cleaner.leftovers(), *cleaner.files_of(claims), *(unclaimed if UNCLAIMED in dropped else [])}
+    _delete_or_list(out, sorted(files), clean)
     return FINISHED
 
 
+def _claim_named(name: str, out: Path, cleaner: Cleaner) -> Claim:
+    for folder in path_argument(name).resolve(), (out / name).resolve():
+        if folder in cleaner.forms:
+            return cleaner.forms[folder]
+    if name in cleaner.lone_runs:
+        return cleaner.lone_runs[name]
+    for form, claim in cleaner.forms.items():
+        if name in claim.run_ids:
+            raise InputError(f"--drop: the run {name} belongs to {form}. Drop that, or leave the run as it is.")
+    raise InputError(f"--drop: {out} has no sweep, earlier form or run '{name}'. Without --drop, they are listed.")
+
+
+def _delete_or_list(out: Path, files: Sequence[Path], clean: bool) -> None:
+    if files or clean:
+        print(f"{'Deleting' if clean else '--clean would delete'} {_amount(files)}{':' if files else '.'}")
+    for path in files:
+        print(f"  {out / path.relative_to(out.resolve())} ({decimal(path.stat().st_size)})")
+        if clean:
+            path.unlink(missing_ok=True)
+
+
 def _show_sweep(store: Store, roster: Roster) -> None:
-    states = {run_id: _state(store, run_id) for run_id in roster.runs}
-    counts = Counter(states.values())
-    summary = ", ".join(f"{counts[state]:,} {state}" for state in STATES if counts[state])
-    print(f"{roster.name}: {summary or 'no runs yet'}.")
+    print(f"{roster.name}: {_summary(store, roster)}.")
+    if roster.adopted:
+        parts = sorted({part for parts in roster.adopted.values() for part in parts})
+        print(f"  {counted(len(roster.adopted), 'result')} adopted across changes to {', '.join(parts)}")
     for search in roster.searches(store):
         ended = Counter(trial.state for trial in search.counted)
         details = "".join(f", {count} {state}" for state, count in ended.items())
         print(f"  search {search.name}: {len(search.counted)} of {search.samples} trials{details}")
-    for run_id, state in states.items():
-        if state not in ("finished", "not started"):
-            settings, record = roster.runs[run_id], store.record(run_id)
-            place = f"{state} in episode {len(record.episodes) + 1 if record else 1}/{settings['data.episodes']}"
-            reason = f": {store.failure(run_id)}" if state == "failed" else ""
-            print(f"  {run_name(settings, roster.varying)} [{run_id}] {place}{reason}")
+    for run_id, settings in roster.runs.items():
+        if _state(store, run_id) not in ("finished", "not started"):
+            print(f"  {run_name(settings, roster.varying)} [{run_id}] {_progress(store, run_id, settings)}")
+
+
+def _show_lone_runs(store: Store, cleaner: Cleaner) -> None:
+    """Such as those of `mers_ray.run`."""
+    records = [record for run_id in cleaner.lone_runs if (record := store.record(run_id))]
+    if records:
+        print(f"In no sweep: {_counts([_state(store, record.run_id) for record in records])}.")
+    for record in records:
+        if not record.finished:
+            print(f"  {run_name(record.settings)} [{record.run_id}] {_progress(store, record.run_id, record.settings)}")
+
+
+def _summary(store: Store, roster: Roster) -> str:
+    return _counts([_state(store, run_id) for run_id in roster.runs]) or "no runs yet"
+
+
+def _counts(states: Sequence[str]) -> str:
+    return ", ".join(f"{states.count(state):,} {state}" for state in STATES if state in states)
+
+
+def _alone(cleaner: Cleaner, claim: Claim) -> str:
+    files = list(cleaner.files_of([claim]))
+    return f" It alone uses {_amount(files)}." if files else ""
+
+
+def _amount(files: Collection[Path]) -> str:
+    return f"{counted(len(files), 'file')} ({decimal(sum(path.stat().st_size for path in files))})"
+
+
+def _progress(store: Store, run_id: str, settings: dict) -> str:
+    state, record = _state(store, run_id), store.record(run_id)
+    place = f"{state} in episode {len(record.episodes) + 1 if record else 1}/{settings['data.episodes']}"
+    return f"{place}: {store.failure(run_id)}" if state == "failed" else place
 
 
 def _state(store: Store, run_id: str) -> str:

@@ -7,13 +7,13 @@ from contextlib import ExitStack
 
 from mers_ray.cli.command import FINISHED, exit_code, sweep_file_parser
 from mers_ray.cli.dry_run import dry_run
+from mers_ray.cli.revision import Revision, add_revision_options, read_revision
 from mers_ray.cli.session import Options, run_sweep
 from mers_ray.cli.terminal import chatter_to
 from mers_ray.cluster.start import joined_ray
 from mers_ray.common.hardware import this_machine
 from mers_ray.plan.planner import make_plan
 from mers_ray.plan.sweep_file import read_sweep
-from mers_ray.store.folder import Store
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,17 +24,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         "--estimate", action="store_true", help="a dry run that times a few steps, to tell hours and disk"
     )
     parser.add_argument("--address", help="join this Ray cluster in place of starting one")
-    parser.add_argument("--adopt", action="store_true", help="keep results that earlier code computed")
     parser.add_argument("--retry-diverged", action="store_true", help="try runs again whose loss was not finite")
+    add_revision_options(parser)
     arguments = parser.parse_args(argv)
+    revision = read_revision(parser, arguments)
     if arguments.json and (arguments.estimate or not arguments.dry_run):
         parser.error("--json goes with --dry-run alone")
-    if arguments.adopt and (arguments.dry_run or arguments.estimate):
-        parser.error("--adopt changes the store, so it does not go with a dry run")
-    return exit_code(lambda: _plan_and_run(arguments))
+    if revision and (arguments.dry_run or arguments.estimate):
+        parser.error("--adopt, --unadopt and --rerun change the store, so they do not go with a dry run")
+    return exit_code(lambda: _plan_and_run(arguments, revision))
 
 
-def _plan_and_run(arguments: argparse.Namespace) -> int:
+def _plan_and_run(arguments: argparse.Namespace, revision: Revision) -> int:
     sweep = read_sweep(arguments.file, arguments.set)
     with ExitStack() as stack:
         machines = [this_machine()]
@@ -46,9 +47,9 @@ def _plan_and_run(arguments: argparse.Namespace) -> int:
                 machines = cluster_hardware()
         plan = make_plan(sweep, machines)
         if arguments.dry_run or arguments.estimate:
-            dry_run(plan, machines, Store(arguments.out), arguments.json, arguments.estimate)
+            dry_run(plan, machines, arguments.out, arguments.json, arguments.estimate)
             return FINISHED
-        options = Options(arguments.out, bool(arguments.address), arguments.adopt, arguments.retry_diverged)
+        options = Options(arguments.out, bool(arguments.address), revision, arguments.retry_diverged)
         return run_sweep(plan, machines, options)
 
 

@@ -15,7 +15,7 @@ from PIL import Image
 from mers_ray import Method
 from mers_ray.common.hardware import Hardware
 from mers_ray.common.registry import registered
-from mers_ray.plan.attempt import Attempt
+from mers_ray.jobs.attempt import Attempt
 from mers_ray.plan.jobs import make_jobs
 from mers_ray.plan.planner import make_plan
 from mers_ray.plan.sweep_file import read_sweep

@@ -3,34 +3,40 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from rich.filesize import decimal
 
 from mers_ray.cli.overview import print_plan
 from mers_ray.cli.terminal import counted, duration, make_console
-from mers_ray.cli.tuning import describe_searches, open_searches
+from mers_ray.cli.tuning import describe_searches, print_outdated_searches
 from mers_ray.common.hardware import Hardware
+from mers_ray.jobs.status import read_status
 from mers_ray.plan.forecast import forecast
-from mers_ray.plan.jobs import check, make_jobs, prepare, runs_with_data
+from mers_ray.plan.jobs import check, prepare, runs_with_data
 from mers_ray.plan.planner import Plan
-from mers_ray.plan.status import read_status
+from mers_ray.plan.stored import stored_jobs
 from mers_ray.plan.workload import count_sharing
 from mers_ray.search.cells import make_cells
+from mers_ray.search.stored import open_searches
 from mers_ray.store.folder import Store
 
 
-def dry_run(plan: Plan, machines: Sequence[Hardware], store: Store, as_json: bool, with_timing: bool) -> None:
+def dry_run(plan: Plan, machines: Sequence[Hardware], out: Path, as_json: bool, with_timing: bool) -> None:
     """Only `with_timing` needs the data, and downloads it."""
     check(plan, plan.runs)
+    store = Store(out)
     if plan.sweep.search:
         cells = make_cells(plan)
         if not as_json:
             print(f"{describe_searches(plan, cells)} What follows is for those runs, at the winners so far.")
         searches = open_searches(plan, cells, store) if len(runs_with_data(plan)) == len(plan.runs) else {}
+        if not as_json:
+            print_outdated_searches(make_console(), store, searches.values())
         found = {cell: search.record.winner.values for cell, search in searches.items() if search.record.winner}
         plan = replace(plan, runs=[run for cell in cells for run in cell.final_runs(found.get(cell, {}))])
     with_data = plan.runs if with_timing else runs_with_data(plan)
-    jobs, present = make_jobs(plan, with_data), set(map(id, with_data))
+    jobs, present = stored_jobs(plan, store, with_data), set(map(id, with_data))
     without_data = [run for run in plan.runs if id(run) not in present]
     status = read_status(store, jobs)
     runs = len(jobs) + len(without_data)
@@ -39,7 +45,7 @@ def dry_run(plan: Plan, machines: Sequence[Hardware], store: Store, as_json: boo
         print(json.dumps({"runs": runs, "finished": len(status.finished), "ssl_trainings": sharing.ssl_trainings}))
         return
     console = make_console()
-    print_plan(console, plan, machines, runs, status)
+    print_plan(console, plan, machines, out, jobs, status, without_data)
     start = "pretraining" if all(run.config.data.pretrain_classes for run in plan.runs) else "first episode"
     shared = f"Shared: {counted(sharing.starts, start)} in place of {runs:,}"
     if sharing.ssl_uses:

@@ -10,7 +10,7 @@ from mers_ray.cli.outputs import Outputs
 from mers_ray.cli.progress import Progress
 from mers_ray.cluster.start import local_ray
 from mers_ray.common.hardware import this_machine
-from mers_ray.learner.job import Job
+from mers_ray.jobs.job import Job
 from mers_ray.plan.jobs import ticket_for
 from mers_ray.plan.planner import Plan
 from mers_ray.plan.workload import in_running_order

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from mers_ray.cli.estimate import Estimate
 from mers_ray.cli.terminal import duration
-from mers_ray.learner.job import Job
+from mers_ray.jobs.job import Job
 from mers_ray.plan.workload import Piece, pieces, pieces_left
 from mers_ray.results.names import run_name
 from mers_ray.store.folder import Store

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import filelock
@@ -12,19 +12,21 @@ from mers_ray.cli.command import FAILED, FINISHED, make_folder
 from mers_ray.cli.execution import Executor
 from mers_ray.cli.outputs import Outputs
 from mers_ray.cli.overview import print_failures, print_plan
-from mers_ray.cli.terminal import chatter_to, counted
-from mers_ray.cli.tuning import describe_searches, grid_keys, open_searches, prepare_searches, search
+from mers_ray.cli.revision import Revision, check_revision, chosen_to_rerun, revise
+from mers_ray.cli.terminal import chatter_to, command_line
+from mers_ray.cli.tuning import describe_searches, prepare_searches, print_searches, revise_searches
 from mers_ray.common.hardware import Hardware
-from mers_ray.learner.job import Job
-from mers_ray.plan.forms import make_roster
-from mers_ray.plan.jobs import make_jobs, prepare
-from mers_ray.plan.planner import Plan, make_plan
-from mers_ray.plan.status import adopt, read_status, with_begun_siblings
-from mers_ray.plan.sweep_file import read_sweep
-from mers_ray.results import roster
-from mers_ray.results.roster import Tuning, read_roster, sweep_lock
+from mers_ray.jobs.adoption import Acceptance
+from mers_ray.jobs.job import Job
+from mers_ray.jobs.status import read_status
+from mers_ray.plan.forms import keep_earlier_form, make_roster
+from mers_ray.plan.jobs import prepare
+from mers_ray.plan.planner import Plan
+from mers_ray.plan.stored import Jobs, stored_jobs, unpinned_plan, with_begun_siblings
+from mers_ray.results.roster import Roster, Tuning, last_roster, sweep_lock
 from mers_ray.search import best
-from mers_ray.search.cells import Cell, make_cells
+from mers_ray.search.cells import Cell, grid_keys, make_cells
+from mers_ray.search.stored import open_searches, winners_of, with_searched_siblings
 from mers_ray.store.folder import Store
 
 
@@ -32,14 +34,17 @@ from mers_ray.store.folder import Store
 class Options:
     out: Path
     joined: bool
-    adopt: bool
+    revision: Revision
     retry_diverged: bool
 
 
 def run_sweep(plan: Plan, machines: Sequence[Hardware], options: Options) -> int:
     store, folder = Store(options.out), options.out / plan.sweep.name
-    cells, jobs = make_cells(plan) if plan.sweep.search else [], make_jobs(plan)
-    prepare(plan, {job: jobs[job] for job in read_status(store, jobs).unfinished})
+    cells, jobs = make_cells(plan) if plan.sweep.search else [], stored_jobs(plan, store)
+    # The ids of a search's final runs are known only once it has winners.
+    check_revision(store, jobs, replace(options.revision, rerun=()) if cells else options.revision)
+    to_prepare = [*read_status(store, jobs).unfinished, *chosen_to_rerun(store, jobs, options.revision)]
+    prepare(plan, {job: jobs[job] for job in to_prepare})
     prepare_searches(plan, list(open_searches(plan, cells, store).values()))
     make_folder(folder)
     with _only_sweep(options.out, plan.sweep.name), chatter_to(folder / "sweep.log") as console, ExitStack() as ray:
@@ -47,8 +52,8 @@ def run_sweep(plan: Plan, machines: Sequence[Hardware], options: Options) -> int
         if cells:
             return session.search_and_run(plan, cells)
         # Run by hand, the winners' file keeps the searches that it came from.
-        is_best = plan.sweep.path.resolve() == (folder / best.FILE).resolve() and (folder / roster.FILE).exists()
-        return session.run(plan, list(jobs), read_roster(folder).tuning if is_best else Tuning())
+        last = last_roster(folder) if plan.sweep.path.resolve() == (folder / best.FILE).resolve() else None
+        return session.run(plan, jobs, last.tuning if last else Tuning())
 
 
 @dataclass(frozen=True)
@@ -58,42 +63,81 @@ class _Session:
     machines: Sequence[Hardware]
     options: Options
 
-    def run(self, plan: Plan, jobs: list[Job], tuning: Tuning, examples: Sequence[Job] = ()) -> int:
-        console, options, store = self.console, self.options, Store(self.options.out)
-        status = read_status(store, jobs)
-        if options.adopt:
-            adopt(store, status)
-            console.print(f"Adopted {counted(len(status.outdated), 'result')} from earlier code.")
-            status = read_status(store, jobs)
-        print_plan(console, plan, self.machines, len(jobs), status)
-        # The same run would diverge again.
-        to_do = [job for job in status.unfinished if options.retry_diverged or not store.has_diverged(job.run_id)]
-        listed = with_begun_siblings(plan, self.machines, jobs, store)
-        outputs = Outputs(options.out, make_roster(plan, store, listed, tuning, examples))
-        tracker = self.executor.run_jobs(plan, outputs, to_do)
-        status = read_status(store, jobs)
-        outputs.print_results(console, [store.stored_id(job.run_id) for job in jobs])
-        outputs.print_next_steps(console, tracker)
-        if status.unfinished:
-            print_failures(console, store, status.unfinished, outputs.varying)
-        return FAILED if status.unfinished else FINISHED
+    @property
+    def store(self) -> Store:
+        return Store(self.options.out)
+
+    def run(self, plan: Plan, jobs: Jobs, tuning: Tuning) -> int:
+        outputs, to_do = self._begin(plan, jobs, unpinned_plan(plan, self.machines), tuning)
+        return self._finish(plan, jobs, outputs, to_do)
 
     def search_and_run(self, plan: Plan, cells: Sequence[Cell]) -> int:
-        searches = open_searches(plan, cells, Store(self.options.out))  # afresh, now that no other sweep writes them
-        records, examples = [one.record for one in searches.values()], [one.example for one in searches.values()]
-        tuning = Tuning(searches=[record.key for record in records], grid_keys=grid_keys(cells))
-        outputs = Outputs(self.options.out, make_roster(plan, Store(self.options.out), [], tuning, examples))
+        store, folder = self.store, self.options.out / plan.sweep.name
         self.console.print(describe_searches(plan, cells))
-        search(self.console, self.executor, plan, outputs, list(searches.values()))
-        found = {cell: one.record.winner.values for cell, one in searches.items() if one.record.winner}
-        if not (winners := {cell: found.get(cell, {}) for cell in cells if cell in found or not cell.space}):
+        revise_searches(self.console, plan, cells, store, self.options.revision)
+        all_cells = with_searched_siblings(cells, unpinned_plan(plan, self.machines), store)
+        # Afresh, now that no other sweep writes them.
+        searches = open_searches(plan, all_cells, store)
+        own_cells = {cell.name for cell in cells}
+        own = [search for cell, search in searches.items() if cell.name in own_cells]
+        examples = [search.example for search in searches.values()]
+        tuning = Tuning(searches=[search.record.key for search in searches.values()], grid_keys=grid_keys(all_cells))
+        for search in own:
+            search.save()
+        if unfinished := [search for search in own if search.trials_left]:
+            roster = make_roster(plan, store, {}, tuning, examples)
+            last = last_roster(folder)
+            if last and last.tuning.searches and set(last.tuning.searches) <= set(tuning.searches):
+                # The winners so far stand until the search has found others.
+                roster.runs, roster.adopted, roster.shared = last.runs, last.adopted, roster.shared + last.shared
+            shown = tuning.grid_keys + sorted({key for cell in cells for key in cell.space})
+            self.executor.run_searches(plan, self._outputs(roster), unfinished, shown)
+        print_searches(self.console, store, own)
+
+        winners = winners_of(all_cells, searches, own)
+        values = {cell.name: values for cell, values in winners.items()}
+        runs = [run for cell in cells if cell.name in values for run in cell.final_runs(values[cell.name])]
+        if not runs:
             return FAILED
-        best.write_best(path := outputs.folder / best.FILE, plan, winners)
-        self.console.print(f"The winners are in {path}.")
-        final = make_plan(read_sweep(path), self.machines)
-        code = self.run(final, list(make_jobs(final)), tuning, examples)
-        has_failures = any(trial.state == "failed" for record in records for trial in record.counted)
-        return FAILED if has_failures or len(found) < len(searches) else code
+        jobs = stored_jobs(plan, store, runs)
+        check_revision(store, jobs, replace(self.options.revision, acceptance=Acceptance()))
+        whole = replace(plan, runs=[run for cell, found in winners.items() for run in cell.final_runs(found)])
+        outputs, to_do = self._begin(plan, jobs, whole, tuning, examples)
+        best.write_best(folder / best.FILE, plan, winners)  # only now, so that an earlier form has kept its own
+        self.console.print(f"The winners are in {folder / best.FILE}.")
+        code = self._finish(plan, jobs, outputs, to_do)
+        has_failures = any(trial.state == "failed" for search in own for trial in search.record.counted)
+        return FAILED if has_failures or not all(search.record.winner for search in own) else code
+
+    def _begin(
+        self, plan: Plan, jobs: Jobs, whole: Plan | None, tuning: Tuning, examples: Sequence[Job] = ()
+    ) -> tuple[Outputs, list[Job]]:
+        """`whole` is the sweep without its pins. Also returns the jobs to do."""
+        options, store = self.options, self.store
+        revise(self.console, store, jobs, options.revision)
+        status = read_status(store, jobs)
+        print_plan(self.console, plan, self.machines, options.out, jobs, status)
+        roster = make_roster(plan, store, with_begun_siblings(jobs, whole, store), tuning, examples)
+        # The same run would diverge again.
+        to_do = [job for job in status.unfinished if options.retry_diverged or not store.has_diverged(job.run_id)]
+        return self._outputs(roster), to_do
+
+    def _finish(self, plan: Plan, jobs: Jobs, outputs: Outputs, to_do: Sequence[Job]) -> int:
+        console, store = self.console, self.store
+        tracker = self.executor.run_jobs(plan, outputs, to_do)
+        outputs.print_results(console, [store.stored_id(job.run_id) for job in jobs])
+        outputs.print_next_steps(console, tracker)
+        if failed := read_status(store, jobs).unfinished:
+            print_failures(console, store, failed, outputs.varying)
+        return FAILED if failed else FINISHED
+
+    def _outputs(self, roster: Roster) -> Outputs:
+        if kept := keep_earlier_form(self.options.out / roster.name, roster, self.store):
+            self.console.print(
+                f"This leaves out runs that the sweep had last time. Its earlier form is kept: "
+                f"{command_line('mers_ray.report', kept)}"
+            )
+        return Outputs(self.options.out, roster)
 
 
 @contextmanager

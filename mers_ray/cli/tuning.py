@@ -1,32 +1,20 @@
-"""The first half of a sweep with a `search:` section: search, and write the winners to `best.yaml`."""
+"""What a sweep with a `search:` section checks and says, before its searches and after them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from rich.console import Console
 
-from mers_ray.cli.execution import Executor
-from mers_ray.cli.outputs import Outputs
+from mers_ray.cli.reasons import explained, part_names
+from mers_ray.cli.revision import Revision
 from mers_ray.cli.terminal import counted
-from mers_ray.plan.jobs import make_jobs, prepare
+from mers_ray.jobs.migration import migrate
+from mers_ray.plan.jobs import prepare
 from mers_ray.plan.planner import Plan
 from mers_ray.results.names import described
-from mers_ray.results.rows import varying_keys
 from mers_ray.search.cells import Cell
 from mers_ray.search.state import Search
+from mers_ray.search.stored import adopt_search, earlier_searches, open_searches
 from mers_ray.store.folder import Store
-
-
-def open_searches(plan: Plan, cells: Sequence[Cell], store: Store) -> dict[Cell, Search]:
-    """For the cells that have something to search."""
-    examples = {cell: cell.example() for cell in cells if cell.space}
-    jobs = {id(run): job for job, run in make_jobs(plan, list(examples.values())).items()}
-    varying = grid_keys(cells)
-    return {cell: Search(cell, jobs[id(run)], store, varying) for cell, run in examples.items() if id(run) in jobs}
-
-
-def grid_keys(cells: Sequence[Cell]) -> list[str]:
-    """The settings that tell cells apart, which the searched ones do not: all examples have the same values."""
-    return varying_keys([cell.example().config.settings for cell in cells])
 
 
 def prepare_searches(plan: Plan, searches: Sequence[Search]) -> None:
@@ -43,16 +31,34 @@ def describe_searches(plan: Plan, cells: Sequence[Cell]) -> str:
     )
 
 
-def search(console: Console, executor: Executor, plan: Plan, outputs: Outputs, searches: Sequence[Search]) -> None:
-    for one in searches:
-        one.save()
-    if unfinished := [one for one in searches if one.trials_left]:
-        cells = [one.cell for one in searches]
-        shown = grid_keys(cells) + sorted({key for cell in cells for key in cell.space})
-        executor.run_searches(plan, outputs, unfinished, shown)
-    for record in (one.record for one in searches):
+def revise_searches(console: Console, plan: Plan, cells: Sequence[Cell], store: Store, revision: Revision) -> None:
+    searches = open_searches(plan, cells, store).values()
+    migrate(store, [search.example for search in searches])
+    for search in searches:
+        if revision.unadopt and search.record.adopted:
+            store.set_aside(store.search_file(search.record.key))
+            console.print(f"Undid the adoption of the search {search.record.name}.")
+        for earlier in earlier_searches(store, search) if revision.acceptance else ():
+            if revision.acceptance.covers(search.example, earlier.run.changed):
+                adopt_search(store, search, earlier)
+                parts = part_names(search.example, earlier.run.changed)
+                console.print(f"Adopted the search {search.record.name}, accepting changes to {parts}.")
+                break
+    print_outdated_searches(console, store, open_searches(plan, cells, store).values())
+
+
+def print_outdated_searches(console: Console, store: Store, searches: Iterable[Search]) -> None:
+    for search in searches:
+        for earlier in earlier_searches(store, search)[:1]:
+            console.print(f"Searching {search.record.name} again: {explained(search.example, earlier.run)}")
+
+
+def print_searches(console: Console, store: Store, searches: Sequence[Search]) -> None:
+    for record in (search.record for search in searches):
         spent, whole = record.episodes_spent, len(record.counted) * record.episodes
         summary = f"{counted(len(record.counted), 'trial')}, {spent} of {whole} episodes"
+        if record.adopted:
+            summary += f", adopted across changes to {', '.join(record.adopted)}"
         if winner := record.winner:
             values = " ".join(described(winner.values, winner.values))
             summary = f"{values}, validation {record.metric.upper()} {winner.scores[-1]:.2f} ({summary})"
@@ -60,5 +66,5 @@ def search(console: Console, executor: Executor, plan: Plan, outputs: Outputs, s
         for trial in record.counted:
             if trial.state == "failed" or (not winner and trial.state == "diverged"):
                 values = " ".join(described(trial.values, trial.values))
-                console.print(f"  Failed: {values} [{trial.run_id}]: {outputs.store.failure(trial.run_id)}")
+                console.print(f"  Failed: {values} [{trial.run_id}]: {store.failure(trial.run_id)}")
     console.print()

@@ -15,7 +15,7 @@ from ray.tune.search import Searcher
 from ray.tune.search.optuna import OptunaSearch
 
 from mers_ray.common.randomness import derive_seed
-from mers_ray.learner.job import Job
+from mers_ray.jobs.job import Job
 from mers_ray.plan.jobs import ticket_for
 from mers_ray.search.space import Range
 from mers_ray.search.state import Search

@@ -7,13 +7,14 @@ import ray
 import torch
 from ray.exceptions import RayTaskError
 
+from mers_ray.common.errors import ChangedError
 from mers_ray.common.hardware import set_up_torch
 from mers_ray.common.registry import look_up
-from mers_ray.plan.jobs import ChangedError, load_plugins_once
+from mers_ray.identity.components import code_of
+from mers_ray.plan.jobs import load_plugins_once
 from mers_ray.plan.resources import Resources
 from mers_ray.selectors.base import Selector
 from mers_ray.selectors.request import Request, Selection, rank_classes
-from mers_ray.store.code import code_digest
 
 GPU_SHARE = 0.01
 
@@ -29,7 +30,7 @@ class SelectorActor:
     def rank(self, settings: dict[str, Any], code: str, request: Request) -> Selection:
         load_plugins_once(self._plugins)
         _, cls = look_up(Selector, settings["name"])
-        if code_digest(cls) != code:
+        if code_of(cls) != code:
             raise ChangedError
         return rank_classes(cls(**settings), request, self._device)
 
@@ -51,6 +52,6 @@ def start_selector_actor(plugins: tuple[Path, ...], resources: Resources) -> Any
 
 def rank_remotely(actor: Any, selector: Selector, request: Request) -> Selection:
     try:
-        return ray.get(actor.rank.remote(selector.model_dump(), code_digest(type(selector)), request))
+        return ray.get(actor.rank.remote(selector.model_dump(), code_of(type(selector)), request))
     except RayTaskError as error:
         raise error.cause from error

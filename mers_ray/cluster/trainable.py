@@ -13,7 +13,7 @@ from ray.exceptions import RayError
 from mers_ray.cluster.selector_actor import rank_remotely
 from mers_ray.common.errors import is_disk_full
 from mers_ray.common.hardware import set_up_torch
-from mers_ray.plan.attempt import Attempt, record_failure
+from mers_ray.jobs.attempt import Attempt, record_failure
 from mers_ray.plan.jobs import Ticket
 from mers_ray.plan.resources import Resources
 from mers_ray.results.metrics import search_scores

@@ -16,7 +16,7 @@ from ray import tune
 from mers_ray.cluster.selector_actor import GPU_SHARE, start_selector_actor
 from mers_ray.cluster.trainable import RunTrainable
 from mers_ray.common.errors import is_disk_full
-from mers_ray.plan.attempt import record_failure
+from mers_ray.jobs.attempt import record_failure
 from mers_ray.plan.jobs import Ticket
 from mers_ray.plan.planner import Plan
 from mers_ray.store.folder import Store

@@ -20,6 +20,13 @@ class SettingError(InputError):
         return f"{self.key}: {self.problem}"
 
 
+class ChangedError(RuntimeError):
+    """A run would not compute what its id stands for, so its result must not be stored under that id."""
+
+    def __init__(self, problem: str = "code or data changed after the sweep started. Start the sweep again.") -> None:
+        super().__init__(problem)
+
+
 def suggest(word: object, choices: Iterable[str]) -> str:
     """A sentence with the nearest choice or, when none is near, with the first few."""
     choices = sorted(choices)

@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 import re
+import sys
 from collections.abc import Callable
 from functools import cache
 from typing import ClassVar, TypeVar
@@ -58,10 +59,23 @@ def register(name: str) -> Callable[[type[C]], type[C]]:
     return add
 
 
-def unregister(module: str) -> None:
+def unregister_unloaded() -> None:
+    """Forget the classes whose module is no longer loaded."""
     for entries in _registered.values():
-        for key in [key for key, (_, cls) in entries.items() if cls.__module__ == module]:
+        for key in [key for key, (_, cls) in entries.items() if cls.__module__ not in sys.modules]:
             del entries[key]
+
+
+def built_ins(section: str) -> dict[str, type[Component]]:
+    """By section and name, as in `method.er`."""
+    _import_built_ins(section)
+    entries = _registered[section].values()
+    return {f"{section}.{name}": cls for name, cls in entries if cls.__module__.startswith("mers_ray.")}
+
+
+def plugged_in() -> list[type[Component]]:
+    classes = [cls for entries in _registered.values() for _, cls in entries.values()]
+    return [cls for cls in classes if not cls.__module__.startswith("mers_ray.")]
 
 
 def registered(base: type[C]) -> dict[str, type[C]]:

@@ -14,7 +14,8 @@ from mers_ray.data.base import SCENARIO_SETTINGS, Dataset, Splits, cache_folder
 from mers_ray.data.decoding import state_of_files, write_images
 from mers_ray.data.images import ImageFiles
 from mers_ray.data.pixels import Images, open_images
-from mers_ray.store.code import code_digest
+from mers_ray.identity.components import code_of
+from mers_ray.identity.versions import DECODING_VERSION
 from mers_ray.store.files import atomic_write, digest, read_json, write_json
 
 SPLITS = ("train", "test", "validation")
@@ -44,7 +45,7 @@ class Decoded:
 
 def source_key(dataset: Dataset) -> str:
     """Equal for data settings that load the same images."""
-    return digest([dataset.model_dump(exclude=set(SCENARIO_SETTINGS)), code_digest(type(dataset))])
+    return digest([dataset.model_dump(exclude=set(SCENARIO_SETTINGS)), code_of(type(dataset))])
 
 
 def open_decoded(dataset: Dataset, known_key: str | None = None) -> Decoded:
@@ -66,7 +67,7 @@ def open_decoded(dataset: Dataset, known_key: str | None = None) -> Decoded:
 
 def _state(dataset: Dataset) -> str | None:
     files = dataset.files() if dataset.is_present() else None
-    return None if files is None else digest([state_of_files(files), code_digest(write_images)])
+    return None if files is None else digest([state_of_files(files), DECODING_VERSION])
 
 
 def _folder(key: str) -> Path:

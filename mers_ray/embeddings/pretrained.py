@@ -12,6 +12,7 @@ from mers_ray.common.registry import register
 from mers_ray.embeddings.base import Embedding, EmbeddingContext
 from mers_ray.training.networks import check_timm_name
 
+DINOV2_PATCH_SIZE = 14
 IMAGES_AT_ONCE = 32  # they grow to the network's size, so the usual batch of small images would not fit
 
 
@@ -53,13 +54,17 @@ class Pretrained(Embedding):
 class Timm(Pretrained):
     takes_argument: ClassVar[bool] = True
 
+    @property
+    def model_name(self) -> str:
+        return self.name.partition(":")[2]
+
     def check(self) -> None:
-        check_timm_name("embeddings", self.name.partition(":")[2])
+        check_timm_name("embeddings", self.model_name)
 
     def network(self) -> nn.Module:
         import timm
 
-        name = self.name.partition(":")[2]
+        name = self.model_name
         known = timm.models.get_pretrained_cfg(name)
         size = {"img_size": self.image_size} if self.image_size and known and known.fixed_input_size else {}
         model = timm.create_model(name, pretrained=True, num_classes=0, **size)  # type: ignore[arg-type]

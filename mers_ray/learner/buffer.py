@@ -47,6 +47,16 @@ class Buffer:
             [all_logits[c][:quota] for c, quota in enumerate(quotas) if all_logits],
         )
 
+    def keep_stored_logits(self, label: int, ranking: Positions, todays_logits: Tensor) -> Tensor:
+        """The logits for a class's new ranking. An exemplar that stays keeps those from when it entered."""
+        logits = todays_logits.clone()
+        if label < len(self.logits):
+            stored = dict(zip(self.exemplars[label], self.logits[label], strict=True))
+            for row, position in enumerate(ranking):
+                if position in stored:
+                    logits[row] = stored[position]
+        return logits
+
     def indices(self, by_class: Sequence[np.ndarray]) -> np.ndarray:
         """The exemplars' places in the data set, given those of each class's training images."""
         parts = [images[ranking] for ranking, images in zip(self.exemplars, by_class, strict=False)]

@@ -154,5 +154,6 @@ class Curator:
             indices = np.concatenate([self.scenario.train[c][ranking] for c, ranking in rankings.items()])
             rows = [infer(self.network, images).cpu() for images in self.pixels.pieces(indices)]
             stacked = torch.cat([torch.zeros(0, len(self.network.seen)), *rows])
-            logits = dict(zip(rankings, stacked.split(list(map(len, rankings.values()))), strict=True))
+            today = zip(rankings, stacked.split(list(map(len, rankings.values()))), strict=True)
+            logits = {c: self.buffer.keep_stored_logits(c, rankings[c], of_class) for c, of_class in today}
         return self.buffer.updated(quotas_at(self.config.capacity, self.scenario, episode), rankings, logits)

@@ -1,4 +1,4 @@
-"""What a run is told about itself. `Job` provides it, and is no part of the code that a run's id stands for."""
+"""What a run is told about itself. `Job` provides it."""
 
 from typing import Any, Protocol
 

@@ -8,9 +8,14 @@ from mers_ray.budgeted.budget import FORWARD
 from mers_ray.budgeted.corrections import Ace, Fitted
 from mers_ray.common.errors import SettingError, one_line
 from mers_ray.common.randomness import seeded_globals
+from mers_ray.embeddings.pretrained import DINOV2_PATCH_SIZE, DinoV2, Pretrained, Timm
+from mers_ray.jobs.job import Job
+from mers_ray.jobs.parts import model_convolutions
 from mers_ray.learner.buffer import candidate_counts
-from mers_ray.learner.job import Job
 from mers_ray.training.networks import Backbone, ModelSettings, pretrained_head
+from mers_ray.training.probe import probe
+
+MOST_UNSEEN_SHARE = 0.02  # some published networks leave this much: patches of 14 pixels on images of 384
 
 
 def check_against_data(job: Job) -> None:
@@ -30,6 +35,11 @@ def check_against_data(job: Job) -> None:
                 "correction.validation_per_class",
                 f"{images:,} validation images would take over half the budget. Lower it.",
             )
+    patch_size = model_convolutions(config.model, scenario.image_shape).patch_size
+    _check_patches("data.image_size", config.model.name, patch_size, scenario.image_shape[:2])
+    for embedding in config.embeddings:
+        if isinstance(embedding, Pretrained) and (side := embedding.image_size):
+            _check_patches(f"embeddings.{embedding.name}.image_size", embedding.name, _patch_size(embedding), (side,))
     if not isinstance(scenario.train_split.images, np.ndarray):
         for embedding in (embedding for embedding in config.embeddings if not embedding.each_image_alone):
             _check_fits_in_memory(job, embedding.name)
@@ -49,13 +59,33 @@ def try_model(settings: ModelSettings, shape: tuple[int, ...], batch_size: int) 
     height, width, channels = shape
     try:
         with seeded_globals(0), torch.no_grad():
-            Backbone(settings, shape)(torch.zeros(batch_size, channels, height, width))
+            backbone = Backbone(settings, shape)
+            backbone(torch.zeros(batch_size, channels, height, width))
     except Exception as error:
         raise SettingError(
             "model.name",
             f"could not {'download and ' if settings.pretrained else ''}run {settings.name} on {width}×{height} "
             f"images ({one_line(error)}). Choose another model, or raise data.image_size or train.batch_size.",
         ) from error
+    _check_patches("data.image_size", settings.name, probe(backbone, shape).patch_size, shape[:2])
+
+
+def _patch_size(embedding: Pretrained) -> int:
+    if isinstance(embedding, Timm):
+        side = embedding.image_size or 0
+        return model_convolutions(ModelSettings(name=embedding.model_name), (side, side, 3)).patch_size
+    return DINOV2_PATCH_SIZE if isinstance(embedding, DinoV2) else 1
+
+
+def _check_patches(key: str, network: str, patch_size: int, sides: tuple[int, ...]) -> None:
+    for side in sides:
+        if (unseen := side % patch_size) > MOST_UNSEEN_SHARE * side:
+            raise SettingError(
+                key,
+                f"{network} cuts an image into patches of {patch_size} pixels, so it would never see the last "
+                f"{unseen} of {side} rows or columns. Set {key} to a multiple of {patch_size}, such as "
+                f"{side - unseen + patch_size}.",
+            )
 
 
 def _check_fits_in_memory(job: Job, embedding: str) -> None:

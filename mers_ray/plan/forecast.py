@@ -13,9 +13,10 @@ import torch
 
 from mers_ray.common.hardware import set_up_torch
 from mers_ray.embeddings.self_supervised import SelfSupervised
+from mers_ray.jobs.job import Job
+from mers_ray.jobs.migration import shared_work_to_rename
 from mers_ray.learner.buffer import Buffer, quotas
 from mers_ray.learner.embed import compute_embedding
-from mers_ray.learner.job import Job
 from mers_ray.learner.pretraining import pretrainer
 from mers_ray.learner.run import Run
 from mers_ray.plan.resources import Resources
@@ -39,7 +40,8 @@ class Forecast:
 
 def forecast(jobs: Sequence[Job], store: Store, resources: Resources) -> Forecast:
     device = set_up_torch(resources.cpus, resources.gpus > 0 and torch.cuda.is_available())
-    work = {piece.key: (piece, job) for job in jobs for piece in pieces_left(job, store)}
+    from_0_2 = {new for old, new in shared_work_to_rename(store, jobs).items() if store.has_shared(old)}
+    work = {piece.key: (piece, job) for job in jobs for piece in pieces_left(job, store) if piece.key not in from_0_2}
     examples = {piece.kind: (piece, job) for piece, job in work.values()}
     with tempfile.TemporaryDirectory() as scratch:
         measured = {

@@ -36,6 +36,9 @@ def expand(sweep: SweepFile) -> list[Entries]:
 
     added = []
     for rule in sweep.include:
+        if "seed" in sweep.overrides and not any(_agrees(rule, cell.axes, free) for cell in cells):
+            # The entry adds an arm, and `--set seed` gives that the same seeds as all others.
+            rule = {key: entry for key, entry in rule.items() if key != "seed"}
         allowed = [override for override in overrides if _agrees(rule, _pins(override, pinned), pinned)]
         matches = [cell for cell in cells if cell.overrides in allowed and _agrees(rule, cell.axes, free)]
         for cell in matches:

@@ -1,30 +1,24 @@
 """Joining planned runs with their data, and checking what can be checked before any training."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from mers_ray.common.errors import InputError, SettingError, one_line
+from mers_ray.common.errors import ChangedError, InputError, SettingError, one_line
 from mers_ray.common.registry import Component
 from mers_ray.data.base import Dataset
 from mers_ray.data.decoded import Decoded, open_decoded, source_key
 from mers_ray.data.scenario import PRETRAINING, Scenario
-from mers_ray.learner.job import Job
+from mers_ray.identity.files import HashedFile, look_again
+from mers_ray.jobs.job import Job
 from mers_ray.plan.checks import check_against_data, check_pretrained_head, try_model
 from mers_ray.plan.entries import Origin, flatten_all
 from mers_ray.plan.planner import Plan, PlannedRun, located
 from mers_ray.plan.plugins import load_plugins
 from mers_ray.plan.resolve import resolve
 from mers_ray.training.networks import ModelSettings
-
-
-class ChangedError(RuntimeError):
-    """A worker would not run what was planned, so its result must not be stored under that id."""
-
-    def __init__(self) -> None:
-        super().__init__("code or data changed after the sweep started. Start the sweep again.")
 
 
 def make_jobs(plan: Plan, runs: Sequence[PlannedRun] | None = None) -> dict[Job, PlannedRun]:
@@ -97,8 +91,10 @@ class Ticket:
     settings: dict[str, Any]
     data_key: str
     plugins: tuple[Path, ...]
+    files: dict[Path, HashedFile] = field(default_factory=dict)  # so that no worker has to read them to hash them
 
     def job(self) -> Job:
+        look_again(self.files)
         load_plugins_once(self.plugins)
         config, _ = resolve(flatten_all(self.settings, Origin("", "", Path())), bf16=False)
         job = Job(config, Scenario(config.data, open_decoded(config.data, self.data_key), config.seed))
@@ -108,7 +104,7 @@ class Ticket:
 
 
 def ticket_for(job: Job, plan: Plan) -> Ticket:
-    return Ticket(job.run_id, job.config.settings, job.scenario.decoded.key, plan.sweep.plugins)
+    return Ticket(job.run_id, job.config.settings, job.scenario.decoded.key, plan.sweep.plugins, job.parts.files)
 
 
 load_plugins_once = cache(load_plugins)

@@ -22,6 +22,11 @@ class PlannedRun:
     config: RunConfig
     entries: Entries
 
+    @property
+    def has_auto_precision(self) -> bool:
+        entry = self.entries.get("train.precision")
+        return entry is None or entry.value == "auto"
+
 
 @dataclass(frozen=True)
 class Plan:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mers_ray.common.errors import InputError, SettingError, suggest
+from mers_ray.identity.files import look_again
 from mers_ray.plan.entries import Entries, Entry, Origin, checked_key, flatten, flatten_all, overlay
 from mers_ray.plan.plugins import load_plugins
 from mers_ray.plan.yaml_input import parse_yaml, read_yaml
@@ -36,7 +37,8 @@ class SweepFile:
 
     def without_pins(self) -> "SweepFile":
         """With only those of `--set`'s keys that are no axis of the file."""
-        return replace(self, overrides={key: values for key, values in self.overrides.items() if key not in self.grid})
+        axes = {*self.grid, *(["seed"] if any("seed" in rule for rule in self.include) else [])}
+        return replace(self, overrides={key: values for key, values in self.overrides.items() if key not in axes})
 
 
 def read_sweep(path: Path, assignments: Sequence[str] = ()) -> SweepFile:
@@ -47,6 +49,7 @@ def read_sweep(path: Path, assignments: Sequence[str] = ()) -> SweepFile:
         raise InputError(f"{path}: No such file, and no shipped sweep of that name. {suggest(path.stem, shipped)}")
     documents = _with_ancestors(path)
     plugins = tuple(dict.fromkeys(plugin for document in documents for plugin in _plugins(*document)))
+    look_again()
     load_plugins(plugins)
     own, origin = documents[-1]
     sweep = SweepFile(path, plugins=plugins)

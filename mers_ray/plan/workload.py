@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from mers_ray.data.order import count_classes
 from mers_ray.data.scenario import PRETRAINING
+from mers_ray.jobs.job import Job, first_episode_settings
 from mers_ray.learner.buffer import candidate_counts
 from mers_ray.learner.config import RunConfig
-from mers_ray.learner.job import Job, first_episode_settings
 from mers_ray.learner.pretraining import pretraining_config
 from mers_ray.store.folder import Store
 from mers_ray.training.sampling import steps_per_epoch

@@ -78,9 +78,14 @@ def write_roster(folder: Path, roster: Roster) -> None:
     write_json(folder / FILE, roster.model_dump(mode="json"))
 
 
+def last_roster(folder: Path) -> Roster | None:
+    content = read_json(folder / FILE) if folder.is_dir() else None
+    return Roster(**content) if content else None
+
+
 def read_roster(folder: Path) -> Roster:
-    if folder.is_dir() and (content := read_json(folder / FILE)):
-        return Roster(**content)
+    if roster := last_roster(folder):
+        return roster
     sweeps = [str(path.parent) for parent in (folder, folder.parent) for path in parent.glob(f"*/{FILE}")]
     hint = suggest(folder, sweeps) if sweeps else "Run a sweep first, and then name its folder, runs/NAME."
     raise InputError(f"{folder} is not the folder of a sweep. {hint}")

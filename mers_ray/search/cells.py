@@ -1,19 +1,25 @@
 """The searches of a sweep: one for each cell of its grid, which is each of its runs but for the seed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import count
 from typing import Any
 
-from mers_ray.learner.job import Job
+from mers_ray.jobs.job import Job
+from mers_ray.jobs.parts import changed_settings
 from mers_ray.plan.entries import Entries, Entry, Origin, overlay
 from mers_ray.plan.jobs import make_jobs
 from mers_ray.plan.planner import Plan, PlannedRun, located
 from mers_ray.plan.resolve import resolve
+from mers_ray.results.rows import varying_keys
 from mers_ray.search.space import Range, SearchSettings, read_search
 from mers_ray.store.files import digest
 
 VALIDATION = 0.1
 FIRST_TUNING_SEED = 1000
+# These are in a search's key even at their default. One that a release adds is there only if it is changed.
+KEYED_SETTINGS = ("metric", "algorithm", "scheduler", "reduction_factor", "seed")
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,11 +29,17 @@ class Cell:
     entries: Entries  # of a trial, before its values
     space: dict[str, Range]  # the keys that this cell uses. Without any, there is nothing to search
     seeds: list[int]  # of its final runs
+    bf16: bool  # what `precision: auto` stands for in its trials
+
+    @cached_property
+    def name(self) -> str:
+        """Equal for the same cell of two plans."""
+        return repr(sorted(self.example().config.settings.items()))
 
     def run(self, values: dict[str, Any]) -> PlannedRun:
         entries = overlay(self.entries, {key: Entry(value, self.space[key].origin) for key, value in values.items()})
         with located(self.plan.sweep, entries):
-            return PlannedRun(resolve(entries, self.plan.resources.bf16)[0], entries)
+            return PlannedRun(resolve(entries, self.bf16)[0], entries)
 
     def example(self) -> PlannedRun:
         return self.run({key: searched.values[0] for key, searched in self.space.items()})
@@ -46,10 +58,11 @@ class Cell:
         (job,) = make_jobs(self.plan, [run])
         return job
 
-    def key(self, example: Job) -> str:
+    def key(self, example_id: str) -> str:
         """It leaves out `samples`, so that raising that extends the search. It has no test image in it."""
         space = {key: (searched.kind, searched.values) for key, searched in self.space.items()}
-        return f"search-{digest([example.run_id, space, self.settings.model_dump(exclude={'samples'})])}"
+        settings = self.settings.model_dump(include=set(KEYED_SETTINGS)) | changed_settings(self.settings, ["samples"])
+        return f"search-{digest([example_id, space, settings])}"
 
 
 def make_cells(plan: Plan) -> list[Cell]:
@@ -68,14 +81,19 @@ def make_cells(plan: Plan) -> list[Cell]:
         if "data.validation" in run.entries and not run.config.data.validation:
             raise validation.origin.error("a search needs a validation split. Set it above 0, or leave it out.")
         entries = run.entries | {"data.validation": validation, "seed": Entry(seed, origin.at("seed"))}
-        cell = Cell(plan, settings, entries, space, [])
+        cell = Cell(plan, settings, entries, space, [], plan.resources.bf16)
         cell = replace(cell, space={key: searched for key, searched in space.items() if _uses(cell, key)})
-        found = cells.setdefault(repr(sorted(cell.example().config.settings.items())), cell)
+        found = cells.setdefault(cell.name, cell)
         found.seeds.extend({run.config.seed} - set(found.seeds))
     for key, searched in space.items():
         if not any(key in cell.space for cell in cells.values()):
             raise searched.origin.error(f"no cell of the grid uses {key}. Remove it, or add one that does.")
     return list(cells.values())
+
+
+def grid_keys(cells: Sequence[Cell]) -> list[str]:
+    """The settings that tell cells apart, which the searched ones do not: all examples have the same values."""
+    return varying_keys([cell.example().config.settings for cell in cells])
 
 
 def _uses(cell: Cell, key: str) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mers_ray.common.errors import InputError
-from mers_ray.learner.job import Job
+from mers_ray.jobs.job import Job
 from mers_ray.results.metrics import search_scores
 from mers_ray.results.names import cell_name
 from mers_ray.search.cells import Cell
@@ -20,8 +20,8 @@ Draw = Callable[["Search", int], dict[str, Any]]  # from the search so far and t
 class Search:
     def __init__(self, cell: Cell, example: Job, store: Store, varying: list[str]) -> None:
         self.cell, self.example, self.store = cell, example, store
-        self.record = store.search(cell.key(example)) or SearchRecord(
-            key=cell.key(example),
+        self.record = store.search(cell.key(example.run_id)) or SearchRecord(
+            key=cell.key(example.run_id),
             metric=cell.settings.metric,
             space={key: (searched.kind, list(searched.values)) for key, searched in cell.space.items()},
             episodes=example.scenario.episodes,
@@ -37,8 +37,9 @@ class Search:
     def next_trial(self, draw: Draw) -> tuple[TrialRecord, Job] | None:
         if self._resumable:
             trial = self._resumable.pop(0)
-            trial.state = "running"
-            return trial, self.cell.job(trial.values, self.example)
+            job = self.cell.job(trial.values, self.example)
+            trial.state, trial.run_id = "running", job.run_id  # in an adopted search, it had another id
+            return trial, job
         if not self.trials_left:
             return None
         tried = {trial.run_id for trial in self.record.trials}
@@ -48,7 +49,7 @@ class Search:
                 job = self.cell.job(values, self.example)
             except InputError:  # each value is valid, but not in this combination
                 continue
-            if job.run_id not in tried:
+            if job.run_id not in tried and values not in [trial.values for trial in self.record.trials]:
                 trial = TrialRecord(run_id=job.run_id, values=values, settings=job.config.settings)
                 self.record.trials.append(trial)
                 self.save()

@@ -1,6 +1,7 @@
 """The layout of an output folder's store, and the locks that keep work from being done twice."""
 
 from collections.abc import Callable, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from mers_ray.store.files import atomic_write, read_json, read_tensors, write_js
 from mers_ray.store.pictures import exemplar_sheet, projection
 from mers_ray.store.records import RunRecord, SearchRecord
 from mers_ray.store.stage import Stage
+
+REPLACED = "replaced"
 
 
 class Store:
@@ -46,7 +49,7 @@ class Store:
         if not record.finished:
             write_tensors(checkpoint, {"record": record.model_dump_json(), "state": state})
         self.save_record(record)
-        self._snapshot(episode_key(record.run_id, len(record.episodes) - 1)).unlink(missing_ok=True)
+        self.snapshot_file(episode_key(record.run_id, len(record.episodes) - 1)).unlink(missing_ok=True)
         if record.finished:
             checkpoint.unlink(missing_ok=True)
             self.clear_progress(record.run_id)
@@ -91,15 +94,28 @@ class Store:
     def adopt(self, run_id: str, earlier_id: str) -> None:
         write_json(self._file(run_id, "adopted.json"), {"run_id": earlier_id})
 
+    def unadopt(self, run_id: str) -> None:
+        self._file(run_id, "adopted.json").unlink(missing_ok=True)
+
+    def set_aside(self, path: Path) -> None:
+        """Move a run's folder, a shared piece or a search to `replaced/`, where nothing uses it."""
+        if path.exists():
+            (self.root / REPLACED).mkdir(exist_ok=True)
+            places = (self.root / REPLACED / f"{path.stem}.{number}{path.suffix}" for number in count(1))
+            path.rename(next(place for place in places if not place.exists()))
+
+    def search_keys(self) -> list[str]:
+        return sorted(path.stem for path in self.root.glob("searches/*.json"))
+
     def search(self, key: str) -> SearchRecord | None:
-        content = read_json(self.root / "searches" / f"{key}.json")
+        content = read_json(self.search_file(key))
         return SearchRecord(**content) if content else None
 
     def save_search(self, record: SearchRecord) -> None:
-        write_json(self.root / "searches" / f"{record.key}.json", record.model_dump(mode="json"))
+        write_json(self.search_file(record.key), record.model_dump(mode="json"))
 
     def stage(self, run_id: str, key: str) -> Stage:
-        return Stage(key, self._snapshot(key), self._file(run_id, "progress.json"))
+        return Stage(key, self.snapshot_file(key), self._file(run_id, "progress.json"))
 
     def progress(self, run_id: str) -> dict[str, Any] | None:
         return read_json(self._file(run_id, "progress.json"))
@@ -108,20 +124,20 @@ class Store:
         self._file(run_id, "progress.json").unlink(missing_ok=True)
 
     def has_shared(self, key: str) -> bool:
-        return self._shared(key).exists()
+        return self.shared_file(key).exists()
 
     def shared(self, key: str, make: Callable[[], dict[str, Any]], wait: bool = True) -> dict[str, Any]:
         """A piece that runs have in common. The first to ask makes it.
 
         The others wait or, with `wait=False`, get `filelock.Timeout`.
         """
-        if piece := read_tensors(self._shared(key)):
+        if piece := read_tensors(self.shared_file(key)):
             return piece
         with self.lock(key).acquire(blocking=wait):
-            if not (piece := read_tensors(self._shared(key))):
+            if not (piece := read_tensors(self.shared_file(key))):
                 piece = make()
-                write_tensors(self._shared(key), piece)
-                self._snapshot(key).unlink(missing_ok=True)
+                write_tensors(self.shared_file(key), piece)
+                self.snapshot_file(key).unlink(missing_ok=True)
         return piece
 
     def is_locked(self, key: str) -> bool:
@@ -131,14 +147,20 @@ class Store:
         except Timeout:
             return True
 
-    def _file(self, run_id: str, name: str) -> Path:
-        return self.root / "runs" / run_id / name
+    def run_folder(self, run_id: str) -> Path:
+        return self.root / "runs" / run_id
 
-    def _shared(self, key: str) -> Path:
+    def search_file(self, key: str) -> Path:
+        return self.root / "searches" / f"{key}.json"
+
+    def shared_file(self, key: str) -> Path:
         return self.root / "shared" / f"{key}.pt"
 
-    def _snapshot(self, key: str) -> Path:
+    def snapshot_file(self, key: str) -> Path:
         return self.root / "snapshots" / f"{key}.pt"
+
+    def _file(self, run_id: str, name: str) -> Path:
+        return self.run_folder(run_id) / name
 
 
 def episode_key(run_id: str, episode: int) -> str:

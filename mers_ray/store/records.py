@@ -74,6 +74,7 @@ class SearchRecord(BaseModel):
     samples: int = 0
     trials: list[TrialRecord] = []
     is_used_up: bool = False  # every point of the space has been tried
+    adopted: list[str] = []  # the parts that had changed since the trials that it took over
 
     @property
     def counted(self) -> list[TrialRecord]:

@@ -18,6 +18,8 @@ class Stage:
         self.key, self._snapshot, self._progress = key, snapshot, progress
         self._started = self._saved = time.monotonic()
         self.notes: list[str] = []  # for the user
+        self.stamp: Callable[[], dict[str, Any]] = dict  # what else goes into a snapshot
+        self.resumed: dict[str, Any] = {}  # the stamp of the snapshot that it resumed from
         self._reported = 0.0
         self._earlier_seconds = 0.0
 
@@ -36,9 +38,10 @@ class Stage:
         state = read_tensors(self._snapshot) if self._snapshot else None
         if state:
             self._earlier_seconds = state["seconds"]
+            self.resumed = {key: state[key] for key in self.stamp() if key in state}
         return state
 
     def save_if_due(self, state: Callable[[], dict[str, Any]]) -> None:
         if self._snapshot and time.monotonic() - self._saved >= SNAPSHOT_SECONDS:
-            write_tensors(self._snapshot, {**state(), "seconds": self.seconds})
+            write_tensors(self._snapshot, {**state(), **self.stamp(), "seconds": self.seconds})
             self._saved = time.monotonic()

@@ -1,7 +1,9 @@
 """What a computation costs, by torch's FLOP counter: convolutions and matrix products."""
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -23,9 +25,24 @@ class Cost:
 def count_flops(compute: Callable[[], object]) -> int:
     from torch.utils.flop_counter import FlopCounterMode
 
-    with FlopCounterMode(display=False) as counter:
+    formulas = {torch.ops.aten.convolution_backward: _convolution_backward_flops}
+    with FlopCounterMode(display=False, custom_mapping=formulas) as counter:
         compute()
     return counter.get_total_flops()
+
+
+def _convolution_backward_flops(
+    output_shape: Sequence[int], input_shape: Sequence[int], weight_shape: Sequence[int], *options: Any, **_others: Any
+) -> int:
+    """The gradients of the input and of the weights each cost one forward pass.
+
+    torch's own formula counts the weights' gradient of a grouped convolution as if there were no groups.
+    """
+    _bias, _stride, _padding, _dilation, is_transposed, _output_padding, _groups, is_wanted = options
+    batch_size, _channels, *sides = input_shape if is_transposed else output_shape
+    forward = 2 * batch_size * math.prod(sides) * math.prod(weight_shape)
+    wants_input, wants_weights, _wants_bias = is_wanted
+    return forward * (wants_input + wants_weights)
 
 
 def count_cost(losses: Iterable[Tensor]) -> Cost:

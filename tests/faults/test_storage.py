@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 from mers_ray import status
+from mers_ray.jobs.status import read_status
 from mers_ray.plan.jobs import make_jobs
-from mers_ray.plan.status import read_status
 from mers_ray.report import __main__ as report
 from mers_ray.report import load, trials
 from mers_ray.results.roster import read_roster

@@ -13,7 +13,9 @@ import numpy as np
 import torch
 
 import mers_ray
-from mers_ray.plan.attempt import Attempt
+from mers_ray.common.registry import registered
+from mers_ray.jobs.attempt import Attempt
+from mers_ray.plan.entries import COMPONENTS, SECTIONS
 from mers_ray.plan.jobs import make_jobs
 from mers_ray.selectors.request import rank_classes
 from mers_ray.store.folder import Store
@@ -31,6 +33,8 @@ def observe(case, folder):
     torch.set_num_threads(1)
     if case.kind == "ranking":
         return _rankings(case.settings)
+    if case.kind == "defaults":
+        return _defaults(case.part)
     job = job_for(case, folder)
     return _embedding(job, folder) if case.kind == "embedding" else _run(job, folder)
 
@@ -109,6 +113,18 @@ def _rankings(settings):
             ranking = mers_ray.select(one_class, quota, seed=5, episode=episode, scores=scores, **settings)
             rankings[f"{quota} on {'+'.join(names)}"] = ranking.tolist()
     return rankings
+
+
+def _defaults(part):
+    section, _, name = part.partition(".")
+    if part == "learner":
+        classes = {key: SECTIONS[key] for key in ("model", "train", "budget")}
+    else:
+        classes = {section: registered({**COMPONENTS, "embeddings": mers_ray.Embedding}[section])[name]}
+    if "training" in getattr(classes.get("embeddings"), "needs", ()):
+        classes |= {key: SECTIONS[key] for key in ("model", "ssl")}
+    fields = {f"{key}.{name}": field for key, cls in classes.items() for name, field in cls.model_fields.items()}
+    return {f"the default of {key}": repr(field.default) for key, field in fields.items() if not field.is_required()}
 
 
 def _flat(named_tensors):

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from mers_ray import status
-from mers_ray.cli.tuning import grid_keys, open_searches
 from mers_ray.plan.resources import TRIAL_MEMORY
 from mers_ray.report import __main__ as report
 from mers_ray.report import compare, load, trials
 from mers_ray.results.roster import read_roster
 from mers_ray.search.best import write_best
-from mers_ray.search.cells import make_cells
+from mers_ray.search.cells import grid_keys, make_cells
+from mers_ray.search.stored import open_searches
 from mers_ray.store.folder import Store
 from tests.commands.helpers import run_sweep, store_state, tracked
 from tests.support import MACHINE, plan_of, read_rows, write_sweep

@@ -6,7 +6,9 @@ from collections.abc import Callable
 import torch
 
 from mers_ray.common.errors import is_disk_full, one_line
-from mers_ray.learner.job import Job
+from mers_ray.jobs.job import Job
+from mers_ray.jobs.migration import migrate
+from mers_ray.jobs.run_store import RunStore
 from mers_ray.learner.run import Run
 from mers_ray.selectors.request import Request, Selection
 from mers_ray.store.folder import Store
@@ -21,7 +23,8 @@ class Attempt:
         self._lock.acquire()  # another sweep on this folder may have the same run
         try:
             store.clear_failure(job.run_id)
-            self.run = Run(job, store, device, rank)
+            migrate(store, [job])
+            self.run = Run(job, RunStore(store.root.parent, job, device), device, rank)
         except BaseException:
             self.close()
             raise

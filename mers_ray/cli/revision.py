@@ -1,0 +1,110 @@
+"""`--adopt`, `--unadopt` and `--rerun`: the user's word on which stored results count."""
+
+import argparse
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from rich.console import Console
+
+from mers_ray.cli.reasons import part_names
+from mers_ray.cli.terminal import counted
+from mers_ray.common.errors import InputError, suggest
+from mers_ray.jobs.adoption import Acceptance, adopt, unadopt
+from mers_ray.jobs.job import Job
+from mers_ray.jobs.migration import migrate
+from mers_ray.jobs.rerun import rerun
+from mers_ray.jobs.status import read_status
+from mers_ray.store.folder import REPLACED, Store
+
+ALL = "all"
+
+
+@dataclass(frozen=True)
+class Revision:
+    acceptance: Acceptance
+    unadopt: bool
+    rerun: Sequence[str]  # ids of runs, or `all`
+    keep_shared: bool
+
+    def __bool__(self) -> bool:
+        return bool(self.acceptance or self.unadopt or self.rerun)
+
+
+def add_revision_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("stored results")
+    group.add_argument("--adopt", action="store_true", help="keep what earlier code computed, whatever has changed")
+    group.add_argument(
+        "--adopt-only", type=_words, action="extend", default=[], metavar="PARTS",
+        help="keep it only where these parts are all that has changed, as in selector,method",
+    )  # fmt: skip
+    group.add_argument("--unadopt", action="store_true", help="undo --adopt for this command's runs, and compute them")
+    group.add_argument(
+        "--rerun", type=_words, action="extend", default=[], metavar="IDS",
+        help="compute these runs again; `all` is every run of this command, which --set can narrow",
+    )  # fmt: skip
+    group.add_argument(
+        "--keep-shared", action="store_true", help="with --rerun, reuse the first episodes and embeddings"
+    )
+
+
+def read_revision(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> Revision:
+    if arguments.adopt and arguments.adopt_only:
+        parser.error("--adopt accepts every change, and --adopt-only some. Give one of them")
+    acceptance = Acceptance(arguments.adopt_only, arguments.adopt)
+    if acceptance and arguments.unadopt:
+        parser.error("--unadopt does not go with --adopt")
+    if arguments.keep_shared and not arguments.rerun:
+        parser.error("--keep-shared goes with --rerun")
+    return Revision(acceptance, arguments.unadopt, arguments.rerun, arguments.keep_shared)
+
+
+def check_revision(store: Store, jobs: Collection[Job], revision: Revision) -> None:
+    """A slip in a name must not start days of computing."""
+    if names := revision.acceptance.names:
+        known = {part for job in jobs for part in job.code}
+        known |= {component.name for job in jobs for component in job.components.values()}
+        for candidates in read_status(store, jobs).outdated.values():
+            known |= {part for earlier in candidates for part in earlier.changed}
+        for name in sorted(set(names) - known):
+            raise InputError(f"--adopt-only: no run of this command has a part '{name}'. {suggest(name, known)}")
+    if run_ids := set(revision.rerun) - {ALL}:
+        known = {run_id for job in jobs for run_id in (job.run_id, store.stored_id(job.run_id))}
+        for run_id in sorted(run_ids - known):
+            raise InputError(f"--rerun: this command has no run '{run_id}'. Give a run_id from results.csv, or {ALL}.")
+
+
+def chosen_to_rerun(store: Store, jobs: Collection[Job], revision: Revision) -> list[Job]:
+    wanted = set(revision.rerun)
+    return [job for job in jobs if wanted and wanted & {ALL, job.run_id, store.stored_id(job.run_id)}]
+
+
+def revise(console: Console, store: Store, jobs: Collection[Job], revision: Revision) -> None:
+    migrate(store, jobs)
+    chosen = chosen_to_rerun(store, jobs, revision)
+    if revision.unadopt:
+        console.print(f"Undid the adoption of {counted(len(unadopt(store, jobs)), 'run')}.")
+    if revision.acceptance:
+        _adopt(console, store, [job for job in jobs if job not in chosen], revision.acceptance)
+    if chosen:
+        rerun(store, chosen, revision.keep_shared)
+        shared = "" if revision.keep_shared else ", with the first episodes and embeddings that they use"
+        console.print(
+            f"Computing {counted(len(chosen), 'run')} again{shared}. The earlier work is in {store.root / REPLACED}. "
+            "To carry on after an interruption, leave --rerun out."
+        )
+
+
+def _adopt(console: Console, store: Store, jobs: Collection[Job], acceptance: Acceptance) -> None:
+    adopted = adopt(store, read_status(store, jobs), acceptance)
+    kinds = Counter(
+        ("result" if earlier.record.finished else "checkpoint", part_names(job, earlier.changed))
+        for job, earlier in adopted.items()
+    )
+    for (noun, parts), count in kinds.items():
+        console.print(f"Adopted {counted(count, noun)}, accepting changes to {parts}.")
+    console.print("The results mark them, and --unadopt undoes this." if adopted else "Adopted no run.")
+
+
+def _words(text: str) -> list[str]:
+    return text.replace(",", " ").split()

@@ -1,0 +1,1 @@
+"""What stands for code and files in an id: declared versions for ours, and hashes for the user's."""

@@ -1,0 +1,140 @@
+"""Seeing what plug-ins load, through Python's audit events, so that it does not matter how they import it."""
+
+import os
+import re
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from mers_ray.common.errors import ChangedError
+from mers_ray.identity.files import hashed
+from mers_ray.identity.origins import forget_installs, is_users_file
+
+BYTECODE = re.compile(rf"(.*)/__pycache__/(\w+)\.{sys.implementation.cache_tag}\.pyc")
+SYSTEM_FOLDERS = ("/dev/", "/etc/", "/proc/", "/run/", "/sys/", "/usr/lib", "/usr/share/")
+# These read a module's source for a traceback or an import, and not for the plug-in to use.
+SOURCE_READERS = ("linecache", "importlib._bootstrap_external")
+
+
+@dataclass
+class Loaded:
+    """What this process has of the plug-ins."""
+
+    plugins: tuple[Path, ...] = ()
+    sources: dict[Path, bytes] = field(default_factory=dict)  # read once, so that the code and its hash agree
+    executed: set[Path] = field(default_factory=set)
+    on_import: set[Path] = field(default_factory=set)  # the Python files that were run or read with the plug-ins
+    data: dict[Path, set[str]] = field(default_factory=lambda: defaultdict(set))  # hashes of what each read then
+    is_importing: bool = False
+
+    def source(self, path: Path) -> bytes:
+        if path not in self.sources:
+            self.sources[path] = path.read_bytes()
+        return self.sources[path]
+
+
+class UnseenCodeError(RuntimeError):
+    """A plug-in has loaded code that its runs' ids do not cover."""
+
+
+_loaded = Loaded()
+_thread = threading.local()
+
+
+def loaded() -> Loaded:
+    return _loaded
+
+
+@contextmanager
+def importing(plugins: tuple[Path, ...]) -> Iterator[Loaded]:
+    """Forget the earlier plug-ins, and note what is loaded within this block."""
+    global _loaded
+    _loaded = Loaded(plugins, is_importing=True)
+    if plugins:
+        forget_installs()
+        _add_hook()
+    try:
+        yield _loaded
+    finally:
+        _loaded.is_importing = False
+
+
+@cache
+def _add_hook() -> None:
+    """Once, since Python cannot take a hook away."""
+    sys.addaudithook(_on_event)
+
+
+def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in ("exec", "open") or not _loaded.plugins or getattr(_thread, "is_in_hook", False):
+        return
+    _thread.is_in_hook = True  # the handlers open files too
+    try:
+        if event == "exec":
+            _on_exec(getattr(arguments[0], "co_filename", ""), sys._getframe(1))
+        elif not isinstance(arguments[0], int) and arguments[2] & os.O_ACCMODE == os.O_RDONLY:
+            _on_read(os.fsdecode(arguments[0]), sys._getframe(1))
+    finally:
+        _thread.is_in_hook = False
+
+
+def _on_exec(name: str, frame: FrameType) -> None:
+    if not os.path.isfile(name):  # noqa: PTH113, as it may be any text
+        return
+    path = Path(name).resolve()
+    if path not in _loaded.sources and not is_users_file(path):
+        return
+    if path in _loaded.sources and _loaded.sources[path] != path.read_bytes():
+        raise ChangedError(f"{path} changed after the command started. Start it again.")
+    importer = _plugin_behind(frame, through_libraries=_loaded.is_importing)
+    if _loaded.is_importing and (importer or path in _loaded.plugins):
+        _loaded.on_import.add(path)
+        _loaded.source(path)
+    elif importer and path not in _loaded.sources:
+        raise UnseenCodeError(
+            f"{importer.name} loads {path} only while it runs, in a way that cannot be seen beforehand. "
+            f"An edit of that file would leave old results standing. Load it at the top of {importer.name}."
+        )
+    if path in _loaded.sources:
+        _loaded.executed.add(path)
+
+
+def _on_read(name: str, frame: FrameType) -> None:
+    if name.endswith(".pyc"):
+        # Python checks bytecode by the second of the last edit, and so can miss one. This makes it use the source.
+        if (cached := BYTECODE.fullmatch(name)) and is_users_file(Path(cached[1], f"{cached[2]}.py").resolve()):
+            raise FileNotFoundError(name)
+        return
+    if not _loaded.is_importing or not (reader := _plugin_behind(frame, through_libraries=True, is_read=True)):
+        return
+    path = Path(name).resolve()
+    is_settings_or_cache = str(path).startswith(f"{Path.home()}/.")
+    if not path.is_file() or not is_users_file(path) or str(path).startswith(SYSTEM_FOLDERS):
+        return
+    if path.suffix == ".py":
+        _loaded.on_import.add(path)
+        _loaded.source(path)
+    elif path.is_relative_to(reader.parent) or not is_settings_or_cache:
+        _loaded.data[reader].add(hashed(path).content)
+
+
+def _plugin_behind(frame: FrameType | None, through_libraries: bool, is_read: bool = False) -> Path | None:
+    """The user's file whose code has led to this frame. What a library does to import itself is its own affair."""
+    while frame:
+        module, code = frame.f_globals.get("__name__") or "", frame.f_code
+        if (path := Path(code.co_filename).resolve()) in _loaded.executed:
+            return path
+        is_standard = module.partition(".")[0] in sys.stdlib_module_names
+        if (is_read and module in SOURCE_READERS) or (code.co_name == "<module>" and path.is_file()):
+            return None
+        if not is_standard and not through_libraries:
+            return None
+        frame = frame.f_back
+    return None

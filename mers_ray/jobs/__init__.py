@@ -1,0 +1,1 @@
+"""A run's id, the keys of its shared work, and what the store already holds under them."""

@@ -1,0 +1,215 @@
+"""A run's config joined with its data, and the hashes under which its work is stored."""
+
+import platform
+import time
+from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib.metadata import version
+from typing import Any
+
+import torch
+
+from mers_ray.budgeted.corrections import Fitted
+from mers_ray.common.settings import Settings
+from mers_ray.data.scenario import PRETRAINING, Scenario
+from mers_ray.embeddings.base import Embedding
+from mers_ray.identity.components import source_digest
+from mers_ray.identity.release_0_2 import as_hashes_of_0_2
+from mers_ray.jobs.fixes import FIXES
+from mers_ray.jobs.parts import (
+    Parts,
+    changed_settings,
+    component_parts,
+    joined,
+    learner_parts,
+    model_parts,
+    patch_parts,
+)
+from mers_ray.learner.buffer import selects_after
+from mers_ray.learner.config import REPLAY_SETTINGS, RunConfig
+from mers_ray.learner.embed import embedding_inputs
+from mers_ray.learner.pretraining import pretraining_config
+from mers_ray.store.files import digest
+from mers_ray.store.folder import episode_key
+from mers_ray.store.records import RunRecord
+from mers_ray.store.version import __version__
+
+LIBRARIES = ("torch", "timm", "numpy")
+KEY_DIGITS = 20
+
+
+@dataclass(frozen=True)
+class SharedWork:
+    """A result that runs can have in common: a first episode, a pretraining, or one episode's embedding."""
+
+    key: str
+    code: dict[str, str]  # the parts that it depends on
+    episode: int
+    embedding: Embedding | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    config: RunConfig
+    scenario: Scenario
+
+    @cached_property
+    def run_id(self) -> str:
+        """`SETTINGS-CODE`, so that the results of earlier code for the same run are easy to find."""
+        settings = self.settings_digest({key: changed_settings(part) for key, part in self.components.items()})
+        if hashes := as_hashes_of_0_2(self.code, self.components):
+            return f"{settings}-{digest(hashes)[:6]}"  # 0.2.0 computed the same, so its id stays
+        return f"{settings}-{digest(self.code)[:10]}"
+
+    def settings_digest(self, components: dict[str, dict[str, Any]]) -> str:
+        config = self.config
+        sections: dict[str, Settings | None] = {"model": config.model, "train": config.train}
+        sections |= {"ssl": config.ssl, "budget": config.budget}
+        settings = {key: changed_settings(section) for key, section in sections.items() if section is not None}
+        # Where the images came from does not matter; which they are does.
+        settings["data"] = {**self.data_identity, "name": config.data.name, "samples": self.data_digest}
+        return digest([settings | components, config.buffer_size, config.seed])[:14]
+
+    @cached_property
+    def components(self) -> dict[str, Any]:
+        """Without the data set: what it loads is hashed, so its code and settings need not be."""
+        return {key: component for key, component in self.config.components.items() if key != "data"}
+
+    @cached_property
+    def parts(self) -> Parts:
+        fixes = Parts(dict.fromkeys(self._fixes, "mended"))
+        return joined([learner_parts(), *self._component_parts.values(), self._model_parts, patch_parts(), fixes])
+
+    @property
+    def code(self) -> dict[str, str]:
+        return self.parts.code
+
+    @cached_property
+    def data_digest(self) -> str:
+        return digest(list(self.scenario.episode_fingerprints.values()))
+
+    @property
+    def data_identity(self) -> dict[str, Any]:
+        identity: dict[str, Any] = {"padding": self.scenario.padding, "flip": self.scenario.flip}
+        recipe = self.config.recipe
+        if recipe and isinstance(recipe.correction, Fitted) and self.scenario.has_validation:
+            identity["validation"] = self.scenario.validation_fingerprint
+        return identity
+
+    @cached_property
+    def shared_work(self) -> dict[str, SharedWork]:
+        """By what it is, as in `first episode` or `simclr 3`."""
+        work = {"pretraining" if self.scenario.pretrain_classes else "first episode": self._start}
+        for episode in self.scenario.all_episodes:
+            for embedding in self.config.embeddings:
+                if "classifier" not in embedding.needs and selects_after(self.config.capacity, self.scenario, episode):
+                    work[f"{embedding.name} {episode + 1}"] = self._embedding(embedding, episode)
+        return work
+
+    def training_key(self, episode: int) -> str:
+        return episode_key(self.run_id, episode) if episode > self.scenario.all_episodes.start else self._start.key
+
+    def embedding_key(self, embedding: Embedding, episode: int) -> str:
+        known = self.shared_work.get(f"{embedding.name} {episode + 1}")
+        return (known or self._embedding(embedding, episode)).key
+
+    def embedding_inputs(self, embedding: Embedding, episode: int) -> dict[str, Any]:
+        return embedding_inputs(embedding, self.config.seed, episode, self.config.ssl_training)
+
+    def new_record(self, device: torch.device) -> RunRecord:
+        return RunRecord(
+            run_id=self.run_id,
+            settings=self.config.settings,
+            code=self.code,
+            data=self.data_digest,
+            classes=self.scenario.class_names,
+            environment=environment(device),
+            started_at=time.time(),
+            shared={name: work.key for name, work in self.shared_work.items()},
+        )
+
+    @cached_property
+    def _component_parts(self) -> dict[str, Parts]:
+        return {key: component_parts(key, component) for key, component in self.components.items()}
+
+    @cached_property
+    def _model_parts(self) -> Parts:
+        return model_parts(self.config.model.name)
+
+    @cached_property
+    def _fixes(self) -> list[str]:
+        return [name for name, fix in FIXES.items() if fix.reaches(self.config, self.scenario)]
+
+    def _code_of(self, kind: str, *parts: Parts) -> dict[str, str]:
+        """For shared work of this kind."""
+        fixes = {name: "mended" for name in self._fixes if kind in FIXES[name].shared_work}
+        return joined([*parts, patch_parts()]).code | fixes
+
+    @cached_property
+    def _start(self) -> SharedWork:
+        return self._pretraining() if self.scenario.pretrain_classes else self._first_episode()
+
+    def _first_episode(self) -> SharedWork:
+        config, scenario = self.config, self.scenario
+        used = []
+        if config.recipe:
+            used += ["method", "sampler", "correction"]
+        if config.recipe and config.recipe.uses_selector:
+            used += ["selector"]
+        data: list[Any] = [scenario.episode_fingerprints[0], len(scenario.class_names)]
+        if config.equal_compute and config.ssl:  # its length depends on all episodes, and on the buffer's size
+            used += ["equal_compute"]
+            data = [self.data_digest, config.capacity, changed_settings(config.ssl)]
+        components = {key: changed_settings(self.components[key]) for key in used}
+        parts = [self._component_parts[key] for key in used]
+        code = self._code_of("first episode", learner_parts(), self._model_parts, *parts)
+        key = _key("first", first_episode_settings(config), components, data, self.data_identity, code)
+        return SharedWork(key, code, 0)
+
+    def _pretraining(self) -> SharedWork:
+        config, scenario = pretraining_config(self.config), self.scenario
+        data = scenario.episode_fingerprints[PRETRAINING], scenario.padding, scenario.flip
+        code = self._code_of("pretraining", learner_parts(), self._model_parts)
+        return SharedWork(_key("pretraining", first_episode_settings(config), data, code), code, PRETRAINING)
+
+    def _embedding(self, embedding: Embedding, episode: int) -> SharedWork:
+        """It does not depend on the learner, so that a new version of that trains no SimCLR again."""
+        inputs, own = self.embedding_inputs(embedding, episode), self._component_parts[f"embeddings.{embedding.name}"]
+        if training := inputs.get("training"):
+            model, ssl = changed_settings(training.model), changed_settings(training.ssl)
+            inputs["training"] = model, ssl, training.bf16, training.flip
+            code = self._code_of("ssl", own, self._model_parts)
+        else:
+            code = self._code_of("embedding", own)
+        images = self.scenario.image_fingerprints[episode]
+        if self.scenario.classes_recur and episode > 0:  # the run's own exemplars are embedded too
+            images = episode_key(self.run_id, episode)
+        key = _key("embedding", changed_settings(embedding), inputs, images, code)
+        return SharedWork(key, code, episode, embedding)
+
+
+def first_episode_settings(config: RunConfig) -> list[Any]:
+    """What matters to any training before there is something to replay or to distil."""
+    budget = config.budget and changed_settings(config.budget, without=["rule"])
+    return [changed_settings(config.model), changed_settings(config.train, REPLAY_SETTINGS), budget, config.seed]
+
+
+def environment(device: torch.device) -> dict[str, str]:
+    """Where a result is computed. It is recorded, and no id depends on it."""
+    return {
+        "mers_ray": __version__,
+        "source": source_digest(),
+        "python": platform.python_version(),
+        **_library_versions(),
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+        "threads": str(torch.get_num_threads()),
+    }
+
+
+@cache
+def _library_versions() -> dict[str, str]:
+    return {library: version(library) for library in LIBRARIES}
+
+
+def _key(kind: str, *identity: Any) -> str:
+    return f"{kind}-{digest(identity)[:KEY_DIGITS]}"

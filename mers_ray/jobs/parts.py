@@ -1,0 +1,100 @@
+"""The parts that a run depends on besides its settings and data: our versions, and the user's code and files."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from mers_ray.common.registry import Component
+from mers_ray.common.settings import Settings
+from mers_ray.embeddings.pretrained import Timm
+from mers_ray.identity.components import built_in_part, code_of, library_patches, local_weights, model_code
+from mers_ray.identity.files import HashedFile, hashed
+from mers_ray.identity.versions import VERSIONS, declared
+from mers_ray.store.files import digest
+from mers_ray.training.networks import ModelSettings
+from mers_ray.training.probe import Convolutions, convolutions_of
+
+
+@dataclass(frozen=True)
+class Parts:
+    """`code` is by part, such as `learner`, `selector` or, for a setting's file, `selector.table`."""
+
+    code: dict[str, str] = field(default_factory=dict)
+    files: dict[Path, HashedFile] = field(default_factory=dict)
+
+
+def joined(parts: Iterable[Parts]) -> Parts:
+    whole = Parts()
+    for part in parts:
+        whole.code.update(part.code)
+        whole.files.update(part.files)
+    return whole
+
+
+def learner_parts() -> Parts:
+    return Parts({"learner": declared(VERSIONS["learner"])})
+
+
+def patch_parts() -> Parts:
+    patches = library_patches()
+    return Parts({"plugins": patches} if patches else {})
+
+
+def model_parts(name: str, key: str = "model") -> Parts:
+    """Empty for timm's own models and weights."""
+    parts = Parts()
+    if code := model_code(name):
+        parts.code[key] = code
+    if weights := local_weights(name):
+        parts.files[weights.absolute()] = hashed(weights)
+        parts.code[f"{key}.weights"] = hashed(weights).content
+    return parts
+
+
+def model_convolutions(model: ModelSettings, image_shape: tuple[int, ...]) -> Convolutions:
+    code = model_parts(model.name).code
+    return convolutions_of(model, image_shape, digest(code) if code else None)
+
+
+def component_parts(key: str, component: Component) -> Parts:
+    parts = Parts({key: code_of(type(component))})
+
+    def content_of(path: Path) -> str:
+        parts.files[path.absolute()] = hashed(path)
+        return hashed(path).content
+
+    for name, value in file_settings(component).items():
+        parts.code[f"{key}.{name}"] = digest(_with_paths_replaced(value, content_of))
+    if isinstance(component, Timm):
+        return joined([parts, model_parts(component.model_name, f"{key}.model")])
+    return parts
+
+
+def file_settings(component: Component) -> dict[str, Any]:
+    """The settings that hold a path, at their default or not. The content counts, and not where it lies."""
+    if built_in_part(type(component)):
+        return {}
+    return {name: value for name, value in component.model_dump().items() if _holds_a_path(value)}
+
+
+def changed_settings(settings: Settings, without: Iterable[str] = ()) -> dict[str, Any]:
+    """Those that are not at their default, so that a release can add a setting and leave ids alone."""
+    files = file_settings(settings) if isinstance(settings, Component) else {}
+    return settings.model_dump(exclude_defaults=True, exclude={*files, *without})
+
+
+def _holds_a_path(value: Any) -> bool:
+    paths: list[Path] = []
+    _with_paths_replaced(value, paths.append)
+    return bool(paths)
+
+
+def _with_paths_replaced(value: Any, replace: Callable[[Path], Any]) -> Any:
+    if isinstance(value, Path):
+        return replace(value)
+    if isinstance(value, dict):
+        return {key: _with_paths_replaced(item, replace) for key, item in value.items()}
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=str)
+    return [_with_paths_replaced(item, replace) for item in value] if isinstance(value, list | tuple) else value
