@@ -28,7 +28,8 @@ SSL = {"ssl.epochs": 2, "ssl.batch_size": 12, "ssl.warmup_epochs": 1}
 class Case:
     part: str
     settings: dict = field(default_factory=dict)
-    kind: str = "run"  # or `embedding`, which looks at the vectors alone, or `ranking`, on stored embeddings
+    # Or `embedding`, which looks at the vectors alone; `ranking`, on stored embeddings; or `defaults`, which ids omit.
+    kind: str = "run"
 
 
 def _learner():
@@ -79,6 +80,7 @@ def _components():
     # Large clusters: in one of two points, rounding decides which is nearer to the centre.
     cases["sampler.kmeans"] = NAIVE | {"sampler": "kmeans", "sampler.candidates": 12, "train.batch_size": 4}
     cases["sampler.kmeans"] |= {"budget.iterations": 5, "data.classes": 4, "data.episodes": 2}
+    cases["method.naive: a plug-in's distillation"] = NAIVE | {"distillation": "plain_distillation"}
     cases["sampler.selector"] = NAIVE | {"sampler": "selector", "selector": "plain_selector"}
     for name in "none", "bce", "cross_entropy", "cosine", "mse":
         cases[f"distillation.{name}"] = NAIVE | {"distillation": name}
@@ -125,3 +127,4 @@ def _rankings():
 
 
 CASES = _learner() | _components() | _embeddings() | _rankings()
+CASES |= {f"{part}: defaults": Case(part, kind="defaults") for part in dict.fromkeys(c.part for c in CASES.values())}

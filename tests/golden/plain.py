@@ -63,3 +63,9 @@ class PlainEmbedding(mers_ray.Embedding):
 class PlainSampler(mers_ray.Sampler):
     def draw(self, pool, count, rng):
         return rng.integers(len(pool), size=count)
+
+
+@mers_ray.register("plain_distillation")
+class PlainDistillation(mers_ray.TeacherLoss):
+    def gaps(self, student, teacher, old):
+        return (student - teacher).abs().sum(dim=1)
