@@ -19,9 +19,9 @@ from mers_ray.report import load, trials
 from mers_ray.results.roster import read_roster
 from mers_ray.store.folder import Store
 from mers_ray.tracking.location import QUIET
-from tests.commands.helpers import run_sweep, store_state, tracked
+from tests.commands.helpers import run_sweep, tracked
 from tests.faults.helpers import require_namespaces
-from tests.support import finish, job_of, plan_of, read_rows, wait_until
+from tests.support import plan_of, read_rows, wait_until
 
 
 @pytest.mark.usefixtures("shared_ray")
@@ -123,7 +123,8 @@ def test_stored_results_can_be_adopted(version, tmp_path):
     out = unpacked(version, tmp_path)
     (tmp_path / "old.yaml").write_text(json.dumps({"include": list(read_roster(out / "old").runs.values())}))
     found = read_status(Store(out), make_jobs(plan_of(tmp_path / "old.yaml")))
-    kept = {record.run_id for record in (found.finished | found.outdated).values()}
+    records = [*found.finished.values(), *(earlier[0].record for earlier in found.outdated.values())]
+    kept = {record.run_id for record in records if record.finished}
     assert kept == {row["run_id"] for row in read_rows(out / "old/results.csv")}
 
 
@@ -140,15 +141,3 @@ def test_a_folder_of_format_1_opens_whole(format_1, capsys):
     assert len(Store(format_1).checkpoint(interrupted)[0].episodes) == 1
     assert report.main([str(format_1 / "old_search")]) == 0
     assert trials(load(format_1 / "old_search"))["train.replay_batch_size"].tolist() == [2, 4]
-
-
-def test_cleaning_removes_stale_work_and_nothing_else(format_1, tmp_path, capsys):
-    before = store_state(format_1)
-    done, abandoned = job_of(tmp_path, {"seed": 7}), job_of(tmp_path, {"seed": 8})
-    finish(done, format_1), finish(abandoned, format_1, episodes=1)
-    everything = store_state(format_1)
-    assert status.main([str(format_1)]) == 0
-    assert "--clean deletes them" in capsys.readouterr().out and store_state(format_1) == everything
-    assert status.main([str(format_1), "--clean"]) == 0
-    results = {path: time for path, time in everything.items() if done.run_id in str(path)}
-    assert store_state(format_1) == before | results

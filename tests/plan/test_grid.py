@@ -6,7 +6,7 @@ from mers_ray import InputError, sweep
 from mers_ray.common.hardware import Hardware
 from mers_ray.plan.resources import ResourceSettings, fit_resources
 from mers_ray.plan.workload import count_sharing, in_running_order, pieces
-from tests.support import ROOT, TINY_SSL, jobs_of, plan_of
+from tests.support import ROOT, TINY_SSL, jobs_of, plan_of, write_sweep
 
 
 @pytest.fixture
@@ -221,3 +221,12 @@ def test_neighbouring_trials_need_different_shared_work(tmp_path):
 def test_trials_are_fitted_to_the_machine(machine, asked, expected):
     resources = fit_resources(ResourceSettings(**asked), [machine])
     assert (resources.gpus, resources.at_once, resources.bf16) == expected
+
+
+@pytest.mark.parametrize("seeds", [[0, 1, 2], [7], [0]])
+def test_set_seed_gives_an_included_arm_the_same_seeds_as_the_others(seeds, tmp_path):
+    include = [{"selector": "herding", "seed": [0, 1]}, {"selector": "random", "seed": 1, "train.lr": 0.5}]
+    path = write_sweep(tmp_path, grid={"selector": ["random"], "seed": [0, 1]}, include=include)
+    runs = [run.config for run in plan_of(path, f"seed={seeds}").runs]
+    assert [(run.selector.name, run.seed) for run in runs] == [(s, n) for s in ("random", "herding") for n in seeds]
+    assert [run.seed for run in runs if run.train.lr == 0.5] == [seed for seed in seeds if seed == 1]

@@ -6,16 +6,17 @@ import numpy as np
 import pytest
 
 from mers_ray import status
+from mers_ray.plan.jobs import make_jobs
 from mers_ray.plan.resources import TRIAL_MEMORY
 from mers_ray.report import __main__ as report
-from mers_ray.report import compare, load, trials
+from mers_ray.report import cells, compare, load, trials
 from mers_ray.results.roster import read_roster
 from mers_ray.search.best import write_best
 from mers_ray.search.cells import grid_keys, make_cells
 from mers_ray.search.stored import open_searches
 from mers_ray.store.folder import Store
 from tests.commands.helpers import run_sweep, store_state, tracked
-from tests.support import MACHINE, plan_of, read_rows, write_sweep
+from tests.support import MACHINE, finish, plan_of, read_rows, write_sweep
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 
@@ -118,6 +119,26 @@ def test_best_yaml_is_an_ordinary_sweep_file(searched, capfd):
     assert run_sweep(out / "sweep/best.yaml", out) == 0
     assert "4 runs, 4 finished" in capfd.readouterr().out
     assert store_state(out) == state and len(searches_in(out)) == 2
+
+
+@pytest.mark.parametrize("pin", ["selector=random", "seed=1"])
+def test_a_pin_takes_no_cell_out_of_a_finished_search(pin, searched, tmp_path, capfd):
+    out = shutil.copytree(searched[1], tmp_path / "runs")
+    before = [(out / "sweep" / name).read_text() for name in ("results.csv", "best.yaml")]
+    assert run_sweep(searched[0], out, "--set", pin) == 0
+    assert "2 runs, 2 finished" in capfd.readouterr().out
+    assert [(out / "sweep" / name).read_text() for name in ("results.csv", "best.yaml")] == before
+    assert len(searches_in(out)) == 2
+
+
+def test_an_axis_on_top_of_the_winners_is_not_averaged_like_seeds(searched, tmp_path, capfd):
+    out = shutil.copytree(searched[1], tmp_path / "runs")
+    for job in make_jobs(plan_of(out / "sweep/best.yaml", "train.epochs=1")):
+        finish(job, out)
+    assert run_sweep(out / "sweep/best.yaml", out, "--set", "train.epochs=[1, 3]") == 0
+    assert "train.epochs=1: final average" in capfd.readouterr().out
+    assert cells(load(out / "sweep")).seeds.tolist() == [2] * 4
+    assert compare(load(out / "sweep")).seeds.tolist() == [2] * 2
 
 
 def test_trials_are_nested_in_mlflow_and_stopped_ones_have_no_result(searched):

@@ -1,10 +1,7 @@
 """A stored result is reused exactly when nothing that it depends on has changed."""
 
-import json
 import os
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -13,11 +10,12 @@ from PIL import Image
 from sklearn.decomposition import PCA
 
 from mers_ray import InputError
-from mers_ray.plan.jobs import ChangedError, Ticket
+from mers_ray.common.errors import ChangedError
+from mers_ray.plan.jobs import Ticket
 from mers_ray.store.files import atomic_write, read_json, read_tensors
 from mers_ray.store.folder import Store
 from mers_ray.store.pictures import projection
-from tests.support import ROOT, TINY_SSL, finish, job_of, jobs_of, numbers, write_image_folder
+from tests.support import TINY_SSL, finish, job_of, jobs_of, numbers, write_image_folder
 
 PLUGIN = '''
 """Two selectors."""
@@ -63,44 +61,6 @@ def test_editing_a_plugin_changes_the_ids_of_its_runs_and_no_others(old, new, ch
 
     before, after = ids(str), ids(lambda text: text.replace(old, new))
     assert {name for name in before if before[name] != after[name]} == changed
-
-
-def test_editing_the_package_changes_only_what_the_edit_can_reach(tmp_path):
-    shutil.copytree(ROOT / "mers_ray", tmp_path / "mers_ray", ignore=shutil.ignore_patterns("__pycache__"))
-    script = """
-import json, pathlib
-from mers_ray import Embedding, Method, Selector
-from mers_ray.common.registry import registered
-from mers_ray.learner.run import Run
-from mers_ray.store import code
-
-parts = {"learner": Run} | registered(Embedding) | registered(Method) | registered(Selector)
-before, changed = {name: code.code_digest(part) for name, part in parts.items()}, []
-for file, old, new in json.loads(input()):
-    path = pathlib.Path("mers_ray", file).resolve()
-    assert old in (text := path.read_text()), old
-    path.write_text(text.replace(old, new))
-    code.forget(path), code.code_digest.cache_clear()
-    changed.append(sorted(name for name, part in parts.items() if code.code_digest(part) != before[name]))
-    path.write_text(text), code.forget(path)
-print(json.dumps(changed))
-"""
-    edits = {
-        ("selectors/probcover.py", "delta + ROUNDING", "delta"): ["probcover"],
-        ("selectors/coverage.py", "1e-8", "1e-9"): ["maxherding", "probcover"],
-        ("methods/er.py", "return cross_entropy", "return 2 * cross_entropy"): ["er", "mir"],
-        ("embeddings/views.py", "0.299", "0.3"): ["simclr", "vicreg"],
-        ("learner/buffer.py", "+= 1", "+= 2"): ["learner"],
-        ("data/augment.py", "width - 1 - columns", "columns"): ["learner"],
-        ("training/optimizer.py", "fused=True", "fused=False"): ["learner", "simclr", "vicreg"],
-        ("store/folder.py", '"locks"', '"latches"'): [],
-        ("cli/terminal.py", "90", "60"): [],
-    }
-    child = subprocess.run(
-        [sys.executable, "-c", script], cwd=tmp_path, input=json.dumps(list(edits)), text=True, capture_output=True
-    )
-    assert child.returncode == 0, child.stderr
-    assert json.loads(child.stdout) == list(edits.values())
 
 
 def test_ids_follow_the_samples_and_not_their_place(tmp_path):

@@ -1,0 +1,131 @@
+"""A folder that 0.2.0 wrote carries on. `release_0.2.0.tar.xz` has its sweep files too, and is never made again."""
+
+import tarfile
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from mers_ray import status, sweep
+from mers_ray.jobs.migration import migrate
+from mers_ray.jobs.status import read_status
+from mers_ray.plan.stored import stored_jobs
+from mers_ray.report import load
+from mers_ray.results.roster import read_roster
+from mers_ray.store.folder import Store
+from mers_ray.training.fit import Fitter
+from tests.support import MACHINE, ROOT, finish, plan_of, read_rows
+
+RUNS = Path("runs")
+
+
+@pytest.fixture(autouse=True)
+def _old_folder(tmp_path, monkeypatch):
+    with tarfile.open(ROOT / "tests/faults/release_0.2.0.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+
+
+def jobs_in(name, machine=MACHINE):
+    return list(stored_jobs(plan_of(Path(f"{name}.yaml"), machine=machine), Store(RUNS)))
+
+
+def results(name):
+    return [(row["run_id"], row["faa"], row["flops"]) for row in read_rows(RUNS / name / "results.csv")]
+
+
+def test_an_unfinished_run_goes_on_from_its_snapshots(monkeypatch):
+    *_, job = jobs = jobs_in("study")
+    assert [one.run_id for one in jobs] == list(read_roster(RUNS / "study").runs)
+    assert read_status(Store(RUNS), jobs).unfinished == [job]
+    first_episode, steps = Store(RUNS).record(job.run_id).episodes[0], []
+    monkeypatch.setattr(Fitter, "step", lambda self, draws, real=Fitter.step: steps.append(real(self, draws)))
+    record = finish(job, RUNS).record
+    assert record.finished and record.episodes[0] == first_episode and not record.adopted
+    assert len(steps) == 4 + 2 + 8  # the second epochs of episode 2 and of its SimCLR, and all of episode 3
+
+
+@pytest.mark.usefixtures("shared_ray")
+def test_the_sweep_needs_no_flag_and_a_new_arm_trains_no_simclr(capfd):
+    before = results("study")
+    assert sweep.main(["study.yaml", "--set", "selector=[random, maxherding, probcover]"]) == 0
+    printed = capfd.readouterr().out
+    assert "6 runs, 3 finished, 3 to do" in printed and "Rerunning" not in printed
+    assert results("study")[:3] == before and not (RUNS / "study/earlier").exists()
+    new = [Store(RUNS).record(run_id).episodes for run_id, *_ in results("study")[4:]]
+    assert [run[0].train_seconds for run in new] == [0, 0] and [episode.ssl_seconds for episode in new[0]] == [0] * 3
+
+
+def test_a_search_is_still_finished(capfd):
+    before, best = results("tuned"), (RUNS / "tuned/best.yaml").read_text()
+    searches = {path: path.read_text().partition(",")[2] for path in RUNS.glob("store/searches/*")}
+    assert sweep.main(["tuned.yaml"]) == 0
+    assert "2 runs, 2 finished, 0 to do" in capfd.readouterr().out
+    assert (results("tuned"), (RUNS / "tuned/best.yaml").read_text()) == (before, best)
+    assert set(RUNS.glob("store/searches/*")) == set(searches)
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+def test_every_kind_of_shared_work_is_found_and_renamed_once(bf16):
+    store, jobs = Store(RUNS), jobs_in("others", replace(MACHINE, cpu_bf16=bf16))
+    finished, count = read_status(store, jobs).finished, len(list(RUNS.glob("store/shared/*")))
+    for _ in range(2):
+        migrate(store, jobs)
+        assert all(store.has_shared(work.key) for job in finished for work in job.shared_work.values())
+    assert len(finished) == 7 and len(list(RUNS.glob("store/shared/*"))) == count
+
+
+def test_the_runs_that_a_mended_fault_reaches_are_named_with_the_reason(capfd):
+    assert sweep.main(["others.yaml", "--dry-run"]) == 0
+    lines = capfd.readouterr().out.splitlines()
+    assert lines[0] == "others: 9 runs, 7 finished, 2 to do."
+    logits, joint = (index for index, line in enumerate(lines) if line.startswith("Rerunning 1 run"))
+    assert "overwrote the stored logits" in lines[logits] and "derpp" in lines[logits + 1]
+    assert "data.stream=data" in lines[logits + 1]
+    assert "joint training" in lines[joint] and "data.test_per_class=50" in lines[joint + 1]
+
+
+def test_a_mended_fault_is_adopted_only_by_name(capfd):
+    from mers_ray.jobs.adoption import Acceptance, adopt
+
+    store, jobs = Store(RUNS), jobs_in("others")
+    assert not adopt(store, read_status(store, jobs), Acceptance(all_but_fixes=True))
+    assert sweep.main(["others.yaml", "--adopt-only", "fix.stored_logits,fix.joint_scores"]) == 0
+    assert "9 runs, 9 finished" in capfd.readouterr().out
+    assert [row["adopted"] for row in read_rows(RUNS / "others/results.csv") if row["adopted"]] == [
+        "fix.stored_logits",
+        "fix.joint_scores",
+    ]
+
+
+@pytest.mark.usefixtures("shared_ray")
+def test_a_plugins_work_is_listed_and_needs_adopt(capfd):
+    before = results("plugged")
+    assert sweep.main(["plugged.yaml", "--dry-run"]) == 0
+    printed = capfd.readouterr().out
+    assert "2 runs, 0 finished" in printed and "cannot vouch for the selector stride" in printed
+    assert "--adopt-only selector,embeddings.pixels" in printed and "stride(pixels+simclr) buffer=8 seed=1" in printed
+    assert len(load(RUNS / "plugged").finished) == 1
+
+    first_episode = Store(RUNS).record(list(read_roster(RUNS / "plugged").runs)[1]).episodes[0]
+    assert sweep.main(["plugged.yaml", "--adopt"]) == 0
+    printed = capfd.readouterr().out
+    assert "Adopted 1 result, accepting changes to the selector stride and the embedding pixels." in printed
+    assert "Adopted 1 checkpoint" in printed and results("plugged")[0] == before[0]
+    assert Store(RUNS).record(results("plugged")[1][0]).episodes[0] == first_episode
+    assert all("selector" in row["adopted"] for row in read_rows(RUNS / "plugged/results.csv"))
+
+
+def test_a_plugins_search_is_listed_and_needs_adopt(capfd):
+    before = results("plugged_search")
+    assert sweep.main(["plugged_search.yaml", "--dry-run"]) == 0
+    assert "again: an earlier release's record cannot vouch for the selector stride" in capfd.readouterr().out
+    assert sweep.main(["plugged_search.yaml", "--adopt-only", "stride,pixels"]) == 0
+    printed = capfd.readouterr().out
+    assert "Adopted the search" in printed and "1 run, 1 finished" in printed and results("plugged_search") == before
+
+
+def test_cleaning_keeps_all_of_it():
+    before = set(RUNS.rglob("*.*"))
+    assert status.main([str(RUNS), "--clean"]) == 0
+    assert set(RUNS.rglob("*.*")) == before

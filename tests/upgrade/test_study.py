@@ -1,0 +1,104 @@
+"""A study is not lost to a smoke test, to cleaning, or to another machine."""
+
+import shutil
+from dataclasses import replace
+
+import pytest
+import torch
+from PIL import Image
+
+from mers_ray import status
+from mers_ray.report import cells, load
+from mers_ray.store.folder import Store
+from tests.commands.helpers import run_sweep, store_state
+from tests.support import MACHINE, TINY_SSL, finish, job_of, jobs_of, read_rows, write_image_folder, write_sweep
+
+BASE = {"embeddings": [{"name": "simclr", "hidden_size": 16}], **TINY_SSL}
+
+
+def compute_and_sweep(folder, base, *options, **top):
+    """The runs are done in this process, so that the sweep needs no Ray."""
+    for job in jobs_of(folder, base, **top):
+        finish(job, folder / "runs")
+    assert run_sweep(folder / "sweep.yaml", folder / "runs", *options) == 0
+
+
+@pytest.fixture
+def smoked(tmp_path, capfd):
+    """A study's rows, after a smoke test has followed it."""
+    finish(job_of(tmp_path, BASE | {"ssl": {"epochs": 2, "batch_size": 16}}), tmp_path / "runs")
+    compute_and_sweep(tmp_path, BASE, grid={"seed": [0, 1]})
+    rows = read_rows(tmp_path / "runs/sweep/results.csv")
+    assert run_sweep(tmp_path / "sweep.yaml", tmp_path / "runs", "--set", "ssl.epochs=2", "--set", "seed=0") == 0
+    return rows
+
+
+def test_a_smoke_test_leaves_the_study_within_reach(smoked, tmp_path, capfd):
+    earlier = tmp_path / "runs/sweep/earlier/1"
+    assert f"-m mers_ray.report {earlier}" in capfd.readouterr().out
+    assert read_rows(earlier / "results.csv") == smoked
+    assert load(earlier).finished.faa.tolist() == [float(row["faa"]) for row in smoked]
+    for options in [], ["--set", "ssl.epochs=2", "--set", "seed=0"], []:
+        assert run_sweep(tmp_path / "sweep.yaml", tmp_path / "runs", *options) == 0
+    assert read_rows(tmp_path / "runs/sweep/results.csv") == smoked
+    assert sorted(path.name for path in earlier.parent.iterdir()) == ["1", "2"]
+
+
+def test_cleaning_keeps_what_an_earlier_form_or_a_lone_run_could_use(smoked, tmp_path):
+    out = tmp_path / "runs"
+    finish(job_of(tmp_path, BASE | {"seed": 9}), out, episodes=1)
+    before = store_state(out)
+    assert status.main([str(out), "--clean"]) == 0
+    assert store_state(out) == before
+
+
+def test_cleaning_deletes_what_is_dropped_by_name_and_lists_it(smoked, tmp_path, capfd):
+    out, store = tmp_path / "runs", Store(tmp_path / "runs")
+    lone = job_of(tmp_path, {"seed": 9})
+    finish(lone, out, episodes=1)
+    leftover = shutil.copy(store.run_folder(lone.run_id) / "checkpoint.pt", store.run_folder(smoked[0]["run_id"]))
+    before, drops = store_state(out), ["--drop", "sweep/earlier/1", "--drop", lone.run_id]
+    assert status.main([str(out), *drops]) == 0
+    assert store_state(out) == before
+    capfd.readouterr()
+    assert status.main([str(out), "--clean", *drops]) == 0
+    printed, deleted = capfd.readouterr().out, before.keys() - store_state(out).keys()
+    assert all(str(path) in printed for path in deleted) and leftover in map(str, deleted)
+    # The smoke test has the first episode of seed 0 in common with the study.
+    kinds = sorted(path.name.partition("-")[0] for path in deleted if path.parent.name == "shared")
+    assert kinds == ["embedding"] * 4 + ["first"] * 2
+    assert store.record(lone.run_id) is None and len(load(out / "sweep/earlier/1").finished) == 2
+    assert status.main([str(out), "--clean", "--drop", "swep"]) == 2
+
+
+def test_a_folder_made_in_bf16_is_still_finished_on_a_machine_without_it(tmp_path, monkeypatch, capfd):
+    out, grid = tmp_path / "runs", {"seed": [0, 1, 2]}
+    *made_there, _ = jobs_of(tmp_path, {"train": {"precision": "bf16"}}, grid=grid)
+    for job in made_there:
+        finish(job, out)
+    finish(job_of(tmp_path, {"seed": 2}), out)
+    path = write_sweep(tmp_path, {"train": {"precision": "auto"}}, grid=grid)
+    for has_bf16 in False, True:
+        monkeypatch.setattr("mers_ray.sweep.this_machine", lambda bf16=has_bf16: replace(MACHINE, cpu_bf16=bf16))
+        assert run_sweep(path, out, "--dry-run") == 0
+        assert "3 runs, 3 finished, 0 to do" in capfd.readouterr().out
+        assert run_sweep(path, out) == 0
+        assert len(read_rows(out / "sweep/results.csv")) == 3
+        (cell,) = cells(load(out / "sweep")).to_dict("records")
+        assert cell["seeds"] == 3 and "precision" in cell["mixed"]
+
+
+def test_a_run_records_the_threads_of_its_shared_work_and_of_each_resume(tmp_path):
+    first, second, third = jobs_of(tmp_path, grid={"selector": ["random", "herding", "teal"]})
+    assert finish(first, tmp_path).record.conditions["threads"] == {"1"}
+    finish(second, tmp_path, episodes=1)
+    torch.set_num_threads(2)
+    assert [finish(job, tmp_path).record.conditions["threads"] for job in (second, third)] == [{"1", "2"}] * 2
+
+
+def test_the_sweep_says_when_it_reruns_because_the_images_have_changed(tmp_path, capfd):
+    root = write_image_folder(tmp_path / "images")
+    compute_and_sweep(tmp_path, {"data": {"name": "folder", "root": root, "classes": 4, "episodes": 2}})
+    Image.new("RGB", (8, 8)).save(root / "train/ant/0.png")
+    assert run_sweep(tmp_path / "sweep.yaml", tmp_path / "runs", "--dry-run") == 0
+    assert "Rerunning 1 run: the images or labels" in capfd.readouterr().out
