@@ -4,6 +4,8 @@ from mers_ray.common.errors import SettingError, suggest
 from mers_ray.common.randomness import stream
 from mers_ray.data.base import Dataset
 
+POSITION_HINT = " For positions, write every number plainly: 3, and not 03, 3.0 or '3'."
+
 
 def class_order(dataset: Dataset, names: list[str], marked: int, seed: int) -> list[int]:
     """The data set's labels, pretraining classes first. Its first `marked` classes are for pretraining alone."""
@@ -48,7 +50,8 @@ def _listed(order: tuple[int | str, ...], names: list[str]) -> list[int]:
     key, labels = "data.class_order", []
     for item in order:
         if isinstance(item, str) and item not in names:
-            raise SettingError(key, f"there is no class '{item}'. {suggest(item, names)}")
+            hint = POSITION_HINT if item[:1].isdigit() else ""
+            raise SettingError(key, f"there is no class '{item}'. {suggest(item, names)}{hint}")
         if isinstance(item, int) and str(item) in names and names.index(str(item)) != item:
             raise SettingError(key, f"{item} could be a class's name or its position. Put names in quotes.")
         if isinstance(item, int) and not 0 <= item < len(names):
