@@ -9,6 +9,7 @@ from mers_ray.common.randomness import stream
 from mers_ray.data.base import Dataset
 from mers_ray.data.decoded import Decoded
 from mers_ray.data.order import class_order
+from mers_ray.data.overlap import Overlap, Used, find_overlap
 from mers_ray.store.files import digest
 
 PRETRAINING = -1  # the episode, before the first, in which the pretraining classes arrive
@@ -36,6 +37,11 @@ class Scenario:
         self._counts = np.cumsum(new, axis=1).T
         if not sum(map(len, self.test[self.pretrain_classes : self.classes(0).stop])):
             raise SettingError("data.episodes", "the first episode's classes have no image to score on. Use fewer.")
+
+        self._trained = Used(self.train_split, np.concatenate(self.train))
+        self._scored = Used(self.test_split, np.concatenate(self.test))
+        self.test_overlap = find_overlap(self._scored, self._trained)
+        _check_test_overlap(dataset, self.test_overlap)
 
     @property
     def all_episodes(self) -> range:
@@ -104,7 +110,21 @@ class Scenario:
         return all(map(len, self.validation))
 
     @cached_property
+    def validation_overlaps(self) -> dict[str, Overlap]:
+        """Of the validation images with the training images, and with those that the run is scored on."""
+        validation = Used(self.decoded.validation, np.concatenate(self.validation))
+        return {"training": find_overlap(validation, self._trained), "test": find_overlap(validation, self._scored)}
+
+    @cached_property
     def validation_fingerprint(self) -> str:
+        """Only a run that uses the validation images asks for it, so only such a run is refused for their overlap."""
+        for other, overlap in self.validation_overlaps.items():
+            if overlap.is_gross:
+                raise SettingError(
+                    "data",
+                    f"{overlap.shared:,} of the {overlap.total:,} validation images are also {other} images, and the "
+                    "correction would be fitted on them. Remove them from one of the two splits.",
+                )
         return digest([self.decoded.validation.fingerprint(indices) for indices in self.validation])
 
 
@@ -113,6 +133,18 @@ def by_class(labels: np.ndarray, classes: list[int]) -> list[np.ndarray]:
     order = np.argsort(labels, kind="stable")
     starts, stops = (np.searchsorted(labels[order], classes, side) for side in ("left", "right"))
     return [order[start:stop] for start, stop in zip(starts, stops, strict=True)]
+
+
+def _check_test_overlap(dataset: Dataset, overlap: Overlap) -> None:
+    if not overlap.is_gross:
+        return
+    counts = f"{overlap.shared:,} of the {overlap.total:,}"
+    problem = "are also training images, pixel for pixel, so the accuracy would be too high"
+    if dataset.validation:
+        remedy = "Remove the repeated images from the training set."
+        raise SettingError("data.validation", f"{counts} held-out images {problem}. {remedy}")
+    key = "data.root" if getattr(dataset, "root", None) else "data.name"
+    raise SettingError(key, f"{counts} test images {problem}. Remove them from one of the two splits.")
 
 
 def _samples(dataset: Dataset, decoded: Decoded, order: list[int]) -> tuple[list[np.ndarray], list[np.ndarray]]:
