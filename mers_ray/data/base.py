@@ -27,6 +27,8 @@ class Splits:
     validation_images: np.ndarray | ImageFiles | None = None  # for corrections that are fitted
     validation_labels: np.ndarray | None = None
     pretrain_classes: int = 0  # the first so many classes are no part of the stream
+    split_origin: str = ""  # a sentence for the plan, on where the split came from
+    notes: Sequence[str] = ()  # more sentences, such as on what was left out
 
 
 class Dataset(Component):
@@ -55,6 +57,10 @@ class Dataset(Component):
     def files(self) -> Iterable[str | Path] | None:
         """The files that `load` reads: its result is reused while they stand. None loads for every command."""
         return None
+
+    def describe_skipped(self) -> list[str]:
+        """Sentences on files that are not among `files()`. They can change while the decoded images stand."""
+        return []
 
     def used_settings(self, usage: Usage) -> dict[str, Any]:
         if self.stream == "class" or isinstance(self.class_order, tuple):

@@ -9,7 +9,7 @@ from pydantic import PositiveInt
 from mers_ray.common.errors import SettingError
 from mers_ray.common.registry import register
 from mers_ray.data.base import Splits
-from mers_ray.data.downloaded import Downloaded
+from mers_ray.data.downloaded import OFFICIAL_SPLIT, Downloaded
 
 
 class Cifar(Downloaded):
@@ -23,7 +23,8 @@ class Cifar(Downloaded):
             raise SettingError(
                 "data.root", f"the files in {folder} fail the official checksums. Download them again."
             ) from error
-        return Splits(train.data, np.array(train.targets), test.data, np.array(test.targets), train.classes)
+        train_labels, test_labels = np.array(train.targets), np.array(test.targets)
+        return Splits(train.data, train_labels, test.data, test_labels, train.classes, split_origin=OFFICIAL_SPLIT)
 
     def _reader(self, folder_name: str) -> Any:
         from torchvision import datasets

@@ -2,8 +2,9 @@
 
 import hashlib
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
@@ -12,8 +13,9 @@ from filelock import FileLock
 from mers_ray.common.errors import SettingError
 from mers_ray.data.base import SCENARIO_SETTINGS, Dataset, Splits, cache_folder
 from mers_ray.data.decoding import state_of_files, write_images
-from mers_ray.data.images import ImageFiles
+from mers_ray.data.images import Findings, ImageFiles, combined
 from mers_ray.data.pixels import Images, open_images
+from mers_ray.data.wording import counted
 from mers_ray.identity.components import code_of
 from mers_ray.identity.versions import DECODING_VERSION
 from mers_ray.store.files import atomic_write, digest, read_json, write_json
@@ -41,6 +43,9 @@ class Decoded:
     time_ranks: np.ndarray  # of the training images, or empty
     class_names: list[str]
     pretrain_classes: int
+    # These two are about the source, so a worker that opens the images by their key does not get them.
+    split_origin: str = ""
+    notes: tuple[str, ...] = ()
 
 
 def source_key(dataset: Dataset) -> str:
@@ -56,13 +61,36 @@ def open_decoded(dataset: Dataset, known_key: str | None = None) -> Decoded:
     index.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(index.with_suffix(".lock")):
         entry, files = read_json(index), _state(dataset)
-        if entry and files and entry["files"] == files and (decoded := _read(entry["key"])):
+        # An entry without notes is from release 0.2.0, which misread some files.
+        if entry and "notes" in entry and files and entry["files"] == files and (decoded := _read_entry(entry)):
             return decoded
-        key = _write(dataset, dataset.load(), index.with_suffix(".unfinished"))
-        write_json(index, {"files": files or _state(dataset), "key": key})
-    decoded = _read(key)
+        loaded = dataset.load()
+        key, findings = _write(dataset, loaded, index.with_suffix(".unfinished"))
+        notes = [*loaded.notes, *_sentences(findings)]
+        entry = {"files": files or _state(dataset), "key": key, "split_origin": loaded.split_origin, "notes": notes}
+        write_json(index, entry)
+    decoded = _read_entry(entry)
     assert decoded is not None
     return decoded
+
+
+def _read_entry(entry: dict[str, Any]) -> Decoded | None:
+    """Sources with equal images share them in the cache, but each has its own sentences."""
+    decoded = _read(entry["key"])
+    if decoded is None:
+        return None
+    return replace(decoded, split_origin=entry["split_origin"], notes=tuple(entry["notes"]))
+
+
+def _sentences(findings: Findings) -> list[str]:
+    sentences = []
+    if findings.bits:
+        white = 2**findings.bits - 1
+        sentences.append(f"The 16-bit images use {findings.bits} bits, so the value {white:,} is read as white.")
+    if findings.with_more_frames:
+        files = counted(findings.with_more_frames, "file")
+        sentences.append(f"Skipped all but the first frame of {files} with several frames or pages.")
+    return sentences
 
 
 def _state(dataset: Dataset) -> str | None:
@@ -88,16 +116,18 @@ def _read(key: str) -> Decoded | None:
         return None
 
 
-def _write(dataset: Dataset, loaded: Splits, unfinished: Path) -> str:
+def _write(dataset: Dataset, loaded: Splits, unfinished: Path) -> tuple[str, Findings]:
     names = [str(name) for name in loaded.class_names]
     splits = _checked_splits(dataset, loaded)
     index = {"time_ranks": np.unique([] if loaded.train_times is None else loaded.train_times, return_inverse=True)[1]}
     if loaded.train_times is not None and len(index["time_ranks"]) != len(loaded.train_images):
         raise SettingError("data.name", f"'{dataset.name}' must give each training image one time, or give none.")
     unfinished.mkdir(exist_ok=True)
+    findings = []
     for name, (images, labels) in splits.items():
         index[f"{name}_labels"] = labels
-        index[f"{name}_hashes"] = write_images(unfinished / f"{name}.npy", images, dataset.image_size)
+        index[f"{name}_hashes"], found = write_images(unfinished / f"{name}.npy", images, dataset.image_size)
+        findings.append(found)
     about = {"class_names": names, "pretrain_classes": loaded.pretrain_classes}
     contents = [hashlib.sha256(array.tobytes()).hexdigest() for array in index.values()]
     key = digest([about, contents, dataset.image_size or splits["train"][0].shape[1:]])
@@ -108,7 +138,7 @@ def _write(dataset: Dataset, loaded: Splits, unfinished: Path) -> str:
             (unfinished / f"{name}.npy").replace(_folder(key) / f"{name}.npy")
         write_json(_folder(key) / "about.json", about)
     shutil.rmtree(unfinished)
-    return key
+    return key, combined(findings)
 
 
 def _checked_splits(dataset: Dataset, loaded: Splits) -> dict[str, tuple[np.ndarray | ImageFiles, np.ndarray]]:

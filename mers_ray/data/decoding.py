@@ -7,14 +7,13 @@ import sys
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from mers_ray.common.errors import SettingError
-from mers_ray.data.images import ImageFiles, fit
+from mers_ray.data.images import Findings, ImageFiles, combined, fit
 from mers_ray.store.files import digest
 
 CHUNK_BYTES = 2**26
@@ -34,18 +33,18 @@ def state_of_files(paths: Iterable[str | Path]) -> str:
     return state.hexdigest()
 
 
-def write_images(path: Path, images: np.ndarray | ImageFiles, side: int | None) -> np.ndarray:
-    """Returns a hash of each image. `side` scales and crops them."""
+def write_images(path: Path, images: np.ndarray | ImageFiles, side: int | None) -> tuple[np.ndarray, Findings]:
+    """Returns a hash of each image, and what was found out about the files. `side` scales and crops them."""
     count, height, width, channels = images.shape
     shape = (side or height, side or width, channels)
     image_bytes = int(np.prod(shape))
     chunk = max(1, min(MOST_IMAGES_IN_A_CHUNK, CHUNK_BYTES // image_bytes))
     parts = [slice(start, min(start + chunk, count)) for start in range(0, count, chunk)]
     states = [digest([shape, state_of_files(images.paths[p])]) for p in parts] if isinstance(images, ImageFiles) else []
-    journal = path.with_suffix(".journal")  # the state of the files in each chunk that is safely on disk
-    earlier = journal.read_text().split() if journal.exists() and path.exists() else []
-    done = sum(takewhile(bool, map(str.__eq__, earlier, states)))
-    journal.write_text("".join(f"{state}\n" for state in states[:done]))
+    journal = path.with_suffix(".journal")  # a line for each chunk of files that is safely on disk
+    findings = _finished_chunks(journal, images, states) if isinstance(images, ImageFiles) and path.exists() else []
+    done = len(findings)
+    journal.write_text("".join(map(_journal_line, findings, states)))
     path.touch()
     _require_room(path, (count, *shape))
     hashes, told = np.empty((count, HASH_BYTES), dtype=np.uint8), time.monotonic()
@@ -56,17 +55,40 @@ def write_images(path: Path, images: np.ndarray | ImageFiles, side: int | None) 
             if number < done:
                 pixels = np.frombuffer(file.read((part.stop - part.start) * image_bytes), np.uint8).reshape(-1, *shape)
             else:
-                pixels = _resized(images[part], shape)
+                pixels, found = images.read(part) if isinstance(images, ImageFiles) else (images[part], Findings())
+                pixels = _resized(pixels, shape)
+                findings.append(found)
                 file.write(pixels.data)
                 file.flush()
                 os.fsync(file.fileno())
-                print(*states[number : number + 1], file=lines, flush=True)
+                if states:
+                    lines.write(_journal_line(found, states[number]))
+                    lines.flush()
             hashes[part] = [np.frombuffer(hashlib.sha256(one.data).digest()[:HASH_BYTES], np.uint8) for one in pixels]
             if time.monotonic() - told > TELL_EVERY_SECONDS:
                 print(f"Decoding images, once: {part.stop:,} of {count:,}.", file=sys.stderr, flush=True)
                 told = time.monotonic()
         file.truncate()
-    return hashes
+    return hashes, combined(findings)
+
+
+def _journal_line(found: Findings, state: str) -> str:
+    return f"{found.bits} {found.with_more_frames} {state}\n"
+
+
+def _finished_chunks(journal: Path, images: ImageFiles, states: list[str]) -> list[Findings]:
+    """The findings of the first chunks, as far as an earlier attempt has written what we would write now."""
+    lines = journal.read_text().splitlines() if journal.exists() else []
+    finished = []
+    for line, state in zip(lines, states, strict=False):
+        if not line.endswith(f" {state}"):
+            break
+        bits, with_more_frames, _ = line.split()
+        found = Findings(int(bits), int(with_more_frames))
+        if found.bits and found.bits != images.depth.bits():  # a file in another chunk has changed the scale
+            break
+        finished.append(found)
+    return finished
 
 
 def _resized(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -11,6 +11,7 @@ from mers_ray.data.base import Dataset, Splits
 
 WHITE = 16
 TEST_EVERY = 4
+SPLIT_ORIGIN = "The split is ours: every fourth image of a class is a test image."
 
 
 @register("digits")
@@ -31,7 +32,9 @@ class Digits(Dataset):
         for label in range(self.class_count):
             is_test[np.flatnonzero(labels == label)[::TEST_EVERY]] = True
         names = [str(label) for label in range(self.class_count)]
-        return Splits(images[~is_test], labels[~is_test], images[is_test], labels[is_test], names)
+        return Splits(
+            images[~is_test], labels[~is_test], images[is_test], labels[is_test], names, split_origin=SPLIT_ORIGIN
+        )
 
     def files(self) -> list[Path]:
         return []

@@ -8,6 +8,8 @@ from filelock import FileLock
 from mers_ray.common.errors import SettingError, one_line
 from mers_ray.data.base import Dataset, Splits, cache_folder
 
+OFFICIAL_SPLIT = "The split is the official one."
+
 
 class Downloaded(Dataset):
     folder_name: ClassVar[str]  # the folder that the official archive unpacks to

@@ -9,7 +9,7 @@ from pydantic import PositiveInt
 
 from mers_ray.common.registry import register
 from mers_ray.data.base import Splits
-from mers_ray.data.downloaded import Downloaded
+from mers_ray.data.downloaded import OFFICIAL_SPLIT, Downloaded
 
 FILES = ("train-images-idx3-ubyte", "train-labels-idx1-ubyte", "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte")
 CLASSES = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
@@ -35,7 +35,7 @@ class FashionMnist(Downloaded):
 
     def read(self, folder: Path) -> Splits:
         train_images, train_labels, test_images, test_labels = (_read_idx(folder / name) for name in FILES)
-        return Splits(train_images, train_labels, test_images, test_labels, CLASSES)
+        return Splits(train_images, train_labels, test_images, test_labels, CLASSES, split_origin=OFFICIAL_SPLIT)
 
 
 def _read_idx(path: Path) -> np.ndarray:

@@ -1,67 +1,68 @@
-"""Finding image files, and decoding them."""
+"""Decoding image files to 8-bit RGB images of one size."""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import joblib
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
-from mers_ray.common.errors import SettingError, one_line
+from mers_ray.data.depth import Depth, is_deep, is_deep_grey
+from mers_ray.data.formats import opened
 
-IMAGE_ENDINGS = frozenset(
-    f".{ending}"
-    for ending in "avif bmp gif jfif jp2 jpe jpeg jpg pbm pgm png ppm tga tif tiff webp".split()  # noqa: SIM905
-)
-# Photographs that Pillow cannot decode. They are refused by name, since skipping them would lose data.
-UNREADABLE_ENDINGS = frozenset({".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw"})
 LARGEST_DEFAULT_SIDE = 224
 SMALLEST_SIDE_FOR_THREADS = 100  # smaller images spend their time in Python, where threads only get in the way
+QUARTER_TURNS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
+
+
+class Findings(NamedTuple):
+    """What decoding has found out about some files."""
+
+    bits: int = 0  # that the 16-bit images were scaled from, or 0 if there were none
+    with_more_frames: int = 0  # files of which only the first frame was read
 
 
 class ImageFiles:
     """Stands in for a uint8 array of RGB images. A slice of it decodes them."""
 
-    def __init__(self, paths: Sequence[str | Path], width: int, height: int) -> None:
+    def __init__(self, paths: Sequence[str | Path], width: int, height: int, depth: Depth | None = None) -> None:
         self.paths, self.shape = paths, (len(paths), height, width, 3)
+        self.depth = depth or Depth(paths)
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def __getitem__(self, part: slice) -> np.ndarray:
-        with ThreadPoolExecutor(joblib.cpu_count() if self.shape[1] >= SMALLEST_SIDE_FOR_THREADS else 1) as pool:
-            return np.stack(list(pool.map(self._decode, self.paths[part])))
+        return self.read(part)[0]
 
-    def _decode(self, path: str | Path) -> np.ndarray:
-        with _opened(path) as image:
-            return fit(_as_rgb(ImageOps.exif_transpose(image)), self.shape[2], self.shape[1])
+    def read(self, part: slice) -> tuple[np.ndarray, Findings]:
+        with ThreadPoolExecutor(joblib.cpu_count() if self.shape[1] >= SMALLEST_SIDE_FOR_THREADS else 1) as pool:
+            images, findings = zip(*pool.map(self._decode, self.paths[part]), strict=True)
+        return np.stack(images), combined(findings)
+
+    def _decode(self, path: str | Path) -> tuple[np.ndarray, Findings]:
+        with opened(path) as image:
+            bits = self.depth.bits() if is_deep(image) else 0
+            # A phone's JPEG is an MPO file whose second frame is a preview or a depth map.
+            has_more_frames = getattr(image, "is_animated", False) and image.format not in ("MPO", "PSD")
+            upright = ImageOps.exif_transpose(image)
+            pixels = fit(_as_rgb(upright, bits), self.shape[2], self.shape[1])
+        return pixels, Findings(bits, int(has_more_frames))
+
+
+def combined(findings: Sequence[Findings]) -> Findings:
+    bits = max((found.bits for found in findings), default=0)
+    return Findings(bits, sum(found.with_more_frames for found in findings))
 
 
 def as_one_size(splits: Sequence[Sequence[str | Path]], side: int | None) -> list[ImageFiles]:
     """At `side`, the size that all share, or the median shorter side (224 at most)."""
-    size = (side, side) if side else _default_size([path for paths in splits for path in paths])
-    return [ImageFiles(paths, *size) for paths in splits]
-
-
-def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
-
-
-def is_image(path: Path) -> bool:
-    ending = path.suffix.lower()
-    return (ending in IMAGE_ENDINGS or ending in UNREADABLE_ENDINGS) and not is_hidden(path.name)
-
-
-def image_files(folder: Path) -> list[Path]:
-    """The images at any depth, by name."""
-    found = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = sorted(name for name in folders if not is_hidden(name))
-        found += [Path(parent, name) for name in sorted(names)]
-    return list(filter(is_image, found))
+    all_paths = [path for paths in splits for path in paths]
+    width, height = (side, side) if side else _default_size(all_paths)
+    depth = Depth(all_paths)
+    return [ImageFiles(paths, width, height, depth) for paths in splits]
 
 
 def fit(image: Image.Image, width: int, height: int) -> np.ndarray:
@@ -70,32 +71,28 @@ def fit(image: Image.Image, width: int, height: int) -> np.ndarray:
 
 
 def _default_size(paths: Sequence[str | Path]) -> tuple[int, int]:
-    sizes = []
-    for path in paths:
-        with _opened(path) as image:
-            sizes.append(image.size)
+    sizes = [_upright_size(path) for path in paths]
     if len(set(sizes)) == 1 and max(sizes[0]) <= LARGEST_DEFAULT_SIDE:
         return sizes[0]
     side = min(int(np.median(np.min(sizes, axis=1))), LARGEST_DEFAULT_SIDE)
     return side, side
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
+def _upright_size(path: str | Path) -> tuple[int, int]:
+    with opened(path) as image:
+        width, height = image.size
+        # Pillow gives a TIFF's size after the turn. A square is spared the look, which may decode the whole image.
+        if image.format == "TIFF" or width == height:
+            return width, height
+        is_turned = image.getexif().get(ExifTags.Base.Orientation) in QUARTER_TURNS
+    return (height, width) if is_turned else (width, height)
+
+
+def _as_rgb(image: Image.Image, bits: int) -> Image.Image:
     if image.mode == "F":
         raise ValueError("floating-point pixels have no known range")
-    if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, not scale them
-        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+    if is_deep_grey(image):  # Pillow would clip 16 bits to 8, not scale them
+        image = Image.fromarray((np.asarray(image) >> (bits - 8)).astype(np.uint8))
     if image.has_transparency_data:  # what lies under transparent pixels is arbitrary
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
-
-
-@contextmanager
-def _opened(path: str | Path) -> Iterator[Image.Image]:
-    try:
-        with Image.open(path) as image:
-            yield image
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise SettingError(
-            "data.root", f"cannot read {path} ({one_line(error)}). Save it as PNG or JPEG, or remove it."
-        ) from error

@@ -16,21 +16,18 @@ from pydantic import field_validator
 from mers_ray.common.errors import suggest
 from mers_ray.common.registry import register
 from mers_ray.data.base import Dataset, Splits
+from mers_ray.data.formats import has_image_ending
 from mers_ray.data.images import as_one_size
+from mers_ray.data.split_column import SPLITS, find_split
 from mers_ray.data.table import Table, TableError
 from mers_ray.data.timestamps import parse_times
+from mers_ray.data.wording import counted
 
 COLUMNS = {
     "path": ("filepath", "file", "filename", "image", "imagepath"),
     "label": ("class", "classname", "category"),
     "split": ("set", "subset", "partition"),
     "timestamp": ("time", "date", "datetime"),
-}
-SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("test", "testing"), "test"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
-    "pretrain": "pretrain",
 }
 TEST_SHARE = 0.1  # without a split column
 WHOLE_NUMBER = re.compile(r"(-?\d+)([.,]0+)?")
@@ -65,34 +62,83 @@ class Manifest(Dataset):
 
     def files(self) -> Iterator[str | Path]:
         yield self.root
-        yield from (row.path for row in self._rows())
+        yield from (row.path for row in self._rows(self._table()))
 
     def load(self) -> Splits:
-        rows = list(self._rows())
+        table = self._table()
+        rows = list(self._rows(table))
+        notes = self._notes_on_title(table)
         self._check_files(rows)
         self._check_labels(rows)
+        rows, origin = self._with_splits(table, rows)
         splits: dict[str, list[Row]] = {"train": [], "test": [], "validation": []}
-        for row in sorted(rows if rows[0].split else _with_test_images(rows)):  # so the order of rows does not matter
+        for row in sorted(rows):  # so the order of rows does not matter
             splits["train" if row.split == "pretrain" else row.split].append(row)
         if not splits["test"]:
             splits["test"], splits["validation"] = splits["validation"], []
+            origin += " It has no test rows, so its validation rows are the test set."
         names, pretrain_classes = self._classes(splits)
         numbers = {name: number for number, name in enumerate(names)}
         labels = [np.array([numbers[row.label] for row in split], dtype=int) for split in splits.values()]
         images = as_one_size([[row.path for row in split] for split in splits.values()], self.image_size)
         times = None if rows[0].timestamp is None else self._times(splits["train"])
-        return Splits(images[0], labels[0], images[1], labels[1], names, times, images[2], labels[2], pretrain_classes)
+        return Splits(
+            train_images=images[0],
+            train_labels=labels[0],
+            test_images=images[1],
+            test_labels=labels[1],
+            class_names=names,
+            train_times=times,
+            validation_images=images[2],
+            validation_labels=labels[2],
+            pretrain_classes=pretrain_classes,
+            split_origin=origin,
+            notes=notes,
+        )
 
-    def _rows(self) -> Iterator[Row]:
-        folder = str(self.images or self.root.parent)
-        for number, cells in Table(self.root, COLUMNS, ("split", "timestamp"), self.encoding).rows():
+    def _table(self) -> Table:
+        return Table(self.root, COLUMNS, ("split", "timestamp"), self.encoding, self._lists_an_image)
+
+    def _lists_an_image(self, cells: dict[str, str]) -> bool:
+        if not all(text for name, text in cells.items() if name != "timestamp"):
+            return False
+        path = _full_path(self._image_folder(), cells["path"])
+        # A note may end in a file's name too, but then it has words before it.
+        is_file_name = has_image_ending(Path(path)) and " " not in cells["path"]
+        return is_file_name or os.path.isfile(path)  # noqa: PTH113
+
+    def _image_folder(self) -> str:
+        return str(self.images or self.root.parent)
+
+    def _notes_on_title(self, table: Table) -> list[str]:
+        """Sorting a sheet can move its header down, and the rows above it must not pass for a title."""
+        above = list(table.rows_above_header())
+        for number, cells in above:
+            if self._lists_an_image(cells):
+                problem = f"it lists an image, but the header is below it, in row {table.header.number}."
+                raise TableError(self.root, number, f"{problem} Move the header to the top.")
+        return [f"Skipped {counted(len(above), 'row')} above the header of {self.root.name}."] if above else []
+
+    def _with_splits(self, table: Table, rows: list[Row]) -> tuple[list[Row], str]:
+        """The rows, each with its split, and a sentence on where that came from."""
+        if "split" in table.header.places:
+            title = table.header.titles[table.header.places["split"]]
+            return rows, f"The split is from the column '{title}' of {self.root.name}."
+        if found := find_split(table, [row.label for row in rows]):
+            splits, origin = found
+            return [row._replace(split=split) for row, split in zip(rows, splits, strict=True)], origin
+        origin = f"The split is ours, as {self.root.name} has no split column: a tenth of each class is the test set."
+        return list(_with_test_images(rows)), origin
+
+    def _rows(self, table: Table) -> Iterator[Row]:
+        folder = self._image_folder()
+        for number, cells in table.rows():
             if empty := [name for name, text in cells.items() if not text and name != "timestamp"]:
                 raise TableError(self.root, number, f"the {empty[0]} is empty. Fill it in, or remove the row.")
             if "split" in cells and cells["split"].lower() not in SPLITS:
                 problem = f"unknown split '{cells['split']}'. {suggest(cells['split'], set(SPLITS.values()))}"
                 raise TableError(self.root, number, problem)
-            # Path objects would take seconds for each million rows.
-            path = os.path.normpath(os.path.join(folder, os.path.expanduser(cells["path"].replace("\\", "/"))))  # noqa: PTH111, PTH118
+            path = _full_path(folder, cells["path"])
             label = unicodedata.normalize("NFC", " ".join(cells["label"].split()))
             yield Row(path, label, SPLITS.get(cells.get("split", "").lower(), ""), cells.get("timestamp"), number)
 
@@ -143,6 +189,11 @@ class Manifest(Dataset):
         )
         times = dict(zip((row.number for row in streamed), parsed, strict=True))
         return np.array([times.get(row.number, -np.inf) for row in train])
+
+
+def _full_path(folder: str, typed: str) -> str:
+    # Path objects would take seconds for each million rows.
+    return os.path.normpath(os.path.join(folder, os.path.expanduser(typed.replace("\\", "/"))))  # noqa: PTH111, PTH118
 
 
 def _meaning(label: str) -> tuple[int, int, str]:

@@ -1,6 +1,7 @@
 """TinyImageNet (Le and Yang, 2015). Its test images have no labels, so its validation images stand in."""
 
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -8,9 +9,11 @@ from mers_ray.common.registry import register
 from mers_ray.data.base import Splits
 from mers_ray.data.downloaded import Downloaded
 from mers_ray.data.folder import images_by_class, labelled_splits
+from mers_ray.data.listing import Skipped
 
 URL = "https://cs231n.stanford.edu/tiny-imagenet-200.zip"
 MD5 = "90528d7ca1a48142e341f4ef8d21d0de"
+SPLIT_ORIGIN = "The split is the official one, with the validation images as the test set."
 
 
 @register("tinyimagenet")
@@ -28,4 +31,7 @@ class TinyImageNet(Downloaded):
         lines = (folder / "val" / "val_annotations.txt").read_text(encoding="utf-8-sig").splitlines()
         for name, label, *_box in sorted(filter(None, map(str.split, lines))):
             validation[label].append(folder / "val" / "images" / name)
-        return labelled_splits(images_by_class(folder / "train"), validation, self.image_size)
+        skipped = Skipped()
+        train = images_by_class(folder / "train", skipped)
+        splits = labelled_splits(train, validation, self.image_size, SPLIT_ORIGIN)
+        return replace(splits, notes=skipped.sentences())

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from mers_ray.cli.command import FINISHED, exit_code, make_folder, path_argument
 from mers_ray.common.errors import InputError
+from mers_ray.data.listing import Skipped
 from mers_ray.data.timestamps import DATE_ORDERS
 from mers_ray.manifests.cglm import cglm
 from mers_ray.manifests.imagenet2k import imagenet2k
@@ -40,18 +41,21 @@ def _build(arguments: argparse.Namespace) -> int:
         raise InputError(f"--out: {arguments.out} exists. Remove it, or choose another name.")
     make_folder(arguments.out.parent)
     columns, folder = ["path", "label", "split"], arguments.out.parent.resolve()
+    skipped = Skipped()
     found: Sequence[tuple]
     if arguments.name == "cglm":
         columns.append("timestamp")
         found = list(cglm(arguments.landmarks.resolve(), arguments.timestamps, arguments.date_order))
     else:
         old, new, v2 = (path.resolve() for path in (arguments.imagenet1k, arguments.imagenet21k, arguments.imagenetv2))
-        found = list(imagenet2k(old, new, v2, arguments.classes, arguments.fewest_images))
+        found = list(imagenet2k(old, new, v2, arguments.classes, arguments.fewest_images, skipped))
     # With ./ in front, no path can pass for a formula.
     rows = (dict(zip(columns, (f"./{os.path.relpath(path, folder)}", *rest), strict=True)) for path, *rest in found)
     write_csv(arguments.out, columns, rows)
     splits = ", ".join(f"{count:,} {split}" for split, count in Counter(row[2] for row in found).items())
     print(f"{arguments.out} has {len({row[1] for row in found}):,} classes. Images: {splits}.")
+    for sentence in skipped.sentences():
+        print(sentence)
     return FINISHED
 
 

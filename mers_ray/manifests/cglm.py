@@ -34,7 +34,8 @@ def cglm(landmarks: Path, timestamps: Path, date_order: str | None) -> Iterator[
 def _times(path: Path, wanted: dict[str, str], date_order: str | None) -> dict[str, float]:
     rows: dict[str, int] = {}
     texts = []
-    for number, row in Table(path, TIMESTAMP_COLUMNS).rows():
+    table = Table(path, TIMESTAMP_COLUMNS, looks_like_row=lambda cells: cells["id"] in wanted)
+    for number, row in table.rows():
         if row["id"] in rows:
             raise TableError(path, number, f"{row['id']} is in row {rows[row['id']]} too. Remove one.")
         if row["id"] in wanted and row["timestamp"]:

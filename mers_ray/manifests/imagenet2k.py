@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mers_ray.common.errors import InputError
 from mers_ray.common.randomness import stream
-from mers_ray.data.images import image_files
+from mers_ray.data.listing import Skipped, image_files
 from mers_ray.data.table import Table, TableError
 from mers_ray.training.networks import WORDNET_ID
 
@@ -15,14 +15,17 @@ KAGGLE_IMAGES, KAGGLE_LABELS = "ILSVRC/Data/CLS-LOC", "LOC_val_solution.csv"
 Rows = Iterator[tuple[Path, str, str]]  # path, label and split
 
 
-def imagenet2k(imagenet1k: Path, imagenet21k: Path, imagenetv2: Path, classes: int, fewest_images: int) -> Rows:
+def imagenet2k(
+    imagenet1k: Path, imagenet21k: Path, imagenetv2: Path, classes: int, fewest_images: int, skipped: Skipped
+) -> Rows:
+    """What is left out of the class folders is added to `skipped`."""
     images = imagenet1k / KAGGLE_IMAGES if (imagenet1k / KAGGLE_IMAGES).is_dir() else imagenet1k
     known = _class_folders(images / "train")
-    yield from _listed(known, "pretrain")
-    yield from _old_test_images(images / "val", imagenet1k / KAGGLE_LABELS, list(known))
+    yield from _listed(known, "pretrain", skipped)
+    yield from _old_test_images(images / "val", imagenet1k / KAGGLE_LABELS, list(known), skipped)
     # ImageNetV2 numbers its folders by the sorted WordNet ids.
-    yield from _listed({name: imagenetv2 / str(number) for number, name in enumerate(known)}, "validation")
-    for name, paths in _new_classes(imagenet21k, set(known), classes, fewest_images).items():
+    yield from _listed({name: imagenetv2 / str(number) for number, name in enumerate(known)}, "validation", skipped)
+    for name, paths in _new_classes(imagenet21k, set(known), classes, fewest_images, skipped).items():
         for place, index in enumerate(stream(0, "imagenet2k", name).permutation(len(paths))):
             yield paths[index], name, "test" if place < HELD_OUT else "validation" if place < 2 * HELD_OUT else "train"
 
@@ -34,16 +37,17 @@ def _class_folders(folder: Path) -> dict[str, Path]:
     return found
 
 
-def _listed(folders: dict[str, Path], split: str) -> Rows:
+def _listed(folders: dict[str, Path], split: str, skipped: Skipped) -> Rows:
     for name, folder in folders.items():
-        if not (paths := image_files(folder)):
+        paths = image_files(folder, skipped) if folder.is_dir() else []
+        if not paths:
             raise InputError(f"{folder} should hold images of {name}, and has none.")
         yield from ((path, name, split) for path in paths)
 
 
-def _old_test_images(folder: Path, labels: Path, names: list[str]) -> Rows:
+def _old_test_images(folder: Path, labels: Path, names: list[str], skipped: Skipped) -> Rows:
     if (folder / names[0]).is_dir():
-        yield from _listed({name: folder / name for name in names}, "test")
+        yield from _listed({name: folder / name for name in names}, "test", skipped)
         return
     if not labels.exists():
         raise InputError(f"{folder} has no class folders, and there is no {labels}. Provide one or the other.")
@@ -53,13 +57,15 @@ def _old_test_images(folder: Path, labels: Path, names: list[str]) -> Rows:
         yield path, row["predictionstring"].partition(" ")[0], "test"
 
 
-def _new_classes(imagenet21k: Path, known: set[str], count: int, fewest_images: int) -> dict[str, list[Path]]:
+def _new_classes(
+    imagenet21k: Path, known: set[str], count: int, fewest_images: int, skipped: Skipped
+) -> dict[str, list[Path]]:
     """The supplement does not list its classes, so these are a fixed random choice among the large ones."""
     if fewest_images <= 2 * HELD_OUT:
         raise InputError(f"--fewest-images: a class needs more than the {2 * HELD_OUT} that are held out.")
     folders, chosen = _class_folders(imagenet21k), {}
     for name in sorted(folders.keys() - known, key=lambda name: stream(0, "imagenet2k class", name).random()):
-        if len(paths := image_files(folders[name])) >= fewest_images:
+        if len(paths := image_files(folders[name], skipped)) >= fewest_images:
             chosen[name] = paths
         if len(chosen) == count:
             return dict(sorted(chosen.items()))

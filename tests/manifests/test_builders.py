@@ -43,7 +43,9 @@ def test_imagenet2k(layout, tmp_path, capsys):
 
     assert build(*command) == 2 and not out.exists()
     assert "has 2 classes outside ImageNet-1K with 101 images or more" in capsys.readouterr().err
+    (images / "train" / OLD[0] / "notes.txt").write_text("no image")
     assert build(*command, "--classes", 2) == 0
+    assert "Skipped 1 file that is not an image (1 .txt)" in capsys.readouterr().out
     rows = read_rows(out)
     expected = {(name, split): n for name in OLD for split, n in {"pretrain": 3, "test": 1, "validation": 1}.items()}
     for name in list(NEW)[:2]:

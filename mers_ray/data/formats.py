@@ -1,0 +1,97 @@
+"""Telling image files from other files, and opening them."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from PIL import Image
+
+from mers_ray.common.errors import SettingError, one_line
+
+IMAGE_ENDINGS = frozenset(
+    f".{ending}"
+    for ending in "avif bmp gif jfif jp2 jpe jpeg jpg pbm pgm png ppm tga tif tiff webp".split()  # noqa: SIM905
+)
+CAMERA_RAW_ENDINGS = (".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".rw2", ".srw")
+# Images that Pillow cannot decode. They are refused, since skipping them would lose data.
+UNREADABLE_ENDINGS = {
+    **dict.fromkeys(CAMERA_RAW_ENDINGS, "camera raw"),
+    **dict.fromkeys((".heic", ".heif", ".hif"), "HEIC"),
+    **dict.fromkeys((".dcm", ".dicom", ".ima"), "DICOM"),
+    **dict.fromkeys((".nii", ".nii.gz"), "NIfTI"),
+    **dict.fromkeys((".mha", ".mhd", ".nrrd"), "medical volume"),
+    **dict.fromkeys((".czi", ".lif", ".nd2", ".ndpi", ".svs"), "microscope"),
+    **dict.fromkeys((".emf", ".eps", ".svg", ".wmf"), "vector"),
+    ".exr": "OpenEXR",
+    ".jxl": "JPEG XL",
+    ".jxr": "JPEG XR",
+}
+# Scanners and downloads leave such files without an ending: the offset of a signature, the signature, the format.
+UNREADABLE_SIGNATURES = ((128, b"DICM", "DICOM"), (4, b"ftyphei", "HEIC"), (4, b"ftypmif1", "HEIC"))
+SIGNATURE_BYTES = 132
+# Annotations may be as many as the images, so they are not opened. A backup would repeat its image.
+SKIPPED_ENDINGS = (".csv", ".json", ".txt", ".xml", ".xmp", ".yaml", ".bak", ".orig", "_original", "~")
+# Pillow also identifies these, which hold other data, or have no signature and so match by chance.
+DOUBTFUL_FORMATS = frozenset({"BUFR", "CUR", "GBR", "GRIB", "HDF5", "IM", "IMT", "IPTC", "MPEG", "SPIDER", "TGA"})
+NAME_WITH_QUERY = re.compile(r"(\.\w+)[?#&]")  # as in `cat.jpg?w=800`
+
+
+def has_image_ending(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_ENDINGS
+
+
+def is_image(path: Path) -> bool:
+    """Whether the file is an image, by its name or else by its content. We may be unable to decode it."""
+    if has_image_ending(path):
+        return True
+    name = path.name.lower()
+    if name.endswith(SKIPPED_ENDINGS) or not path.is_file():
+        return False
+    if unreadable_format(path) or _pillow_identifies(path):
+        return True
+    # A failed download is a broken image. It is refused when it is decoded, as any other is.
+    return path.suffix.lower() not in (".htm", ".html") and not IMAGE_ENDINGS.isdisjoint(NAME_WITH_QUERY.findall(name))
+
+
+def unreadable_format(path: Path) -> str | None:
+    """The name of the file's format, if that is an image format which Pillow cannot decode."""
+    for ending, format_name in UNREADABLE_ENDINGS.items():
+        if path.name.lower().endswith(ending):
+            return format_name
+    with path.open("rb") as file:
+        start = file.read(SIGNATURE_BYTES)
+    for offset, signature, format_name in UNREADABLE_SIGNATURES:
+        if start.startswith(signature, offset):
+            return format_name
+    return None
+
+
+@contextmanager
+def opened(path: str | Path) -> Iterator[Image.Image]:
+    """An error while the image is open is reported with the file's name."""
+    try:
+        with Image.open(path) as image:
+            # Pillow would take the small preview of a camera's raw file for the photograph.
+            if image.format in ("TIFF", "EPS", "WMF") and unreadable_format(Path(path)):
+                raise Image.UnidentifiedImageError
+            yield image
+    except SettingError:  # it is a ValueError too, and already names its cause
+        raise
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        cause = one_line(error)
+        if isinstance(error, Image.UnidentifiedImageError) and (format_name := unreadable_format(Path(path))):
+            cause = f"{format_name} images cannot be decoded"
+        raise SettingError(
+            "data.root", f"cannot read {path} ({cause}). Save it as PNG or JPEG, or remove it."
+        ) from error
+
+
+def _pillow_identifies(path: Path) -> bool:
+    try:
+        with Image.open(path) as image:
+            return image.format not in DOUBTFUL_FORMATS
+    except Image.DecompressionBombError:
+        return True
+    except (OSError, ValueError, NotImplementedError):
+        return False
