@@ -48,7 +48,7 @@ def test_the_four_plugins_run_in_ray(examples):
     assert [(row["selector.start"], row["embeddings.pixels.side"]) for row in rows] == [
         (start, side) for start in ("centre", "random") for side in "24"
     ]
-    assert min(float(row["faa"]) for row in rows) > 100 / 4
+    assert min(float(row["faa"]) for row in rows) > 90  # forgetting one of the four classes leaves 75
 
 
 def test_select_in_a_plain_loop(examples, capsys):

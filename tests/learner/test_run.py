@@ -38,9 +38,13 @@ def schedules(monkeypatch):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_replay_remembers_what_fine_tuning_forgets(method, tmp_path):
-    base = {"method": method, "data": {"train_per_class": 48}, "train": {"epochs": 3, "lr": 0.02}}
-    without, with_ = (finish(job, tmp_path).record for job in jobs_of(tmp_path, base, grid={"buffer_size": [0, 24]}))
-    assert without.episodes[-1].accuracy[0] < 10 < 40 < with_.episodes[-1].accuracy[0]
+    # With a narrower network, or no decay for the last epoch, DER++ varies too much by seed and CPU.
+    train = {"epochs": 4, "lr": 0.01, "lr_step": 3}
+    base = {"method": method, "data": {"train_per_class": 48}, "model": {"width": 8}, "train": train}
+    without, with_ = (finish(job, tmp_path).record for job in jobs_of(tmp_path, base, grid={"buffer_size": [0, 48]}))
+    *earlier, latest = with_.episodes[-1].accuracy
+    assert without.episodes[-1].accuracy[0] < 10 < 70 < min(earlier)
+    assert latest > 40  # a network that stops learning remembers too
 
 
 @pytest.mark.parametrize("selector", list(registered(Selector)))
