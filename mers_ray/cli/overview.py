@@ -1,6 +1,7 @@
 """What a sweep says before it runs, and of the runs that failed."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -8,6 +9,8 @@ from rich.console import Console
 from mers_ray.cli.reasons import print_reasons
 from mers_ray.cli.terminal import counted
 from mers_ray.common.hardware import Hardware
+from mers_ray.data.decoded import source_key
+from mers_ray.data.summary import describe_data
 from mers_ray.jobs.job import Job
 from mers_ray.jobs.status import Status, with_other_data
 from mers_ray.plan.planner import Plan, PlannedRun
@@ -17,6 +20,7 @@ from mers_ray.results.roster import last_roster
 from mers_ray.store.folder import Store
 
 MOST_FAILURES_SHOWN = 20
+KEEP_THE_IMAGES = {"episodes", "stream", "crop_padding", "flip"}  # settings that do not change which ones a run uses
 
 
 def print_plan(
@@ -32,8 +36,22 @@ def print_plan(
     to_do = len(runs) - finished
     console.print(f"{plan.sweep.name}: {counted(len(runs), 'run')}, {finished:,} finished, {to_do:,} to do.")
     _print_hardware(console, plan, machines, runs)
+    print_data(console, jobs)
     last = last_roster(out / plan.sweep.name)
     print_reasons(console, status, with_other_data(Store(out), status.unfinished, last.runs if last else {}))
+
+
+def print_data(console: Console, jobs: Iterable[Job]) -> None:
+    """Once for each data set, with what differs between the ways that the sweep uses it."""
+    first_jobs: dict[tuple[str, str], Job] = {}
+    for job in {job.scenario: job for job in jobs}.values():
+        data = job.config.data
+        first_jobs.setdefault((source_key(data), repr(data.model_dump(exclude=KEEP_THE_IMAGES))), job)
+    sentences: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for (source, _), job in first_jobs.items():
+        sentences[source, job.config.data.name] |= dict.fromkeys(describe_data(job.config.data, job.scenario))
+    for (_, name), of_source in sentences.items():
+        console.print(f"Data ({name}): {' '.join(of_source)}")
 
 
 def _print_hardware(console: Console, plan: Plan, machines: Sequence[Hardware], runs: Sequence[PlannedRun]) -> None:

@@ -11,7 +11,7 @@ from rich.console import Console
 from mers_ray.cli.command import FAILED, FINISHED, make_folder
 from mers_ray.cli.execution import Executor
 from mers_ray.cli.outputs import Outputs
-from mers_ray.cli.overview import print_failures, print_plan
+from mers_ray.cli.overview import print_data, print_failures, print_plan
 from mers_ray.cli.revision import Revision, check_revision, chosen_to_rerun, revise
 from mers_ray.cli.terminal import chatter_to, command_line
 from mers_ray.cli.tuning import describe_searches, prepare_searches, print_searches, revise_searches
@@ -90,6 +90,7 @@ class _Session:
             if last and last.tuning.searches and set(last.tuning.searches) <= set(tuning.searches):
                 # The winners so far stand until the search has found others.
                 roster.runs, roster.adopted, roster.shared = last.runs, last.adopted, roster.shared + last.shared
+            print_data(self.console, [search.example for search in unfinished])
             shown = tuning.grid_keys + sorted({key for cell in cells for key in cell.space})
             self.executor.run_searches(plan, self._outputs(roster), unfinished, shown)
         print_searches(self.console, store, own)

@@ -164,7 +164,7 @@ def _axis(key: str, values: list[Any], origin: Origin) -> Axes:
 def _override(key: str, value: Any, origin: Origin) -> Axes:
     is_axis = isinstance(value, list)
     if is_axis and (key == "embeddings" or key.endswith(LIST_VALUED)):
-        is_axis = any(isinstance(item, list) or "+" in str(item) for item in value)
+        is_axis = any(isinstance(item, list) or (key == "embeddings" and "+" in str(item)) for item in value)
     if is_axis and not value:
         raise origin.error("the axis is empty. List its values.")
     axes = _axis(key, value if is_axis else [value], origin)

@@ -85,8 +85,9 @@ def make_cells(plan: Plan) -> list[Cell]:
         cell = replace(cell, space={key: searched for key, searched in space.items() if _uses(cell, key)})
         found = cells.setdefault(cell.name, cell)
         found.seeds.extend({run.config.seed} - set(found.seeds))
+    is_pinned = len(plan.sweep.without_pins().overrides) < len(plan.sweep.overrides)  # which may hide a key's use
     for key, searched in space.items():
-        if not any(key in cell.space for cell in cells.values()):
+        if not is_pinned and not any(key in cell.space for cell in cells.values()):
             raise searched.origin.error(f"no cell of the grid uses {key}. Remove it, or add one that does.")
     return list(cells.values())
 

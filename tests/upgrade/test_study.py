@@ -102,3 +102,13 @@ def test_the_sweep_says_when_it_reruns_because_the_images_have_changed(tmp_path,
     Image.new("RGB", (8, 8)).save(root / "train/ant/0.png")
     assert run_sweep(tmp_path / "sweep.yaml", tmp_path / "runs", "--dry-run") == 0
     assert "Rerunning 1 run: the images or labels" in capfd.readouterr().out
+
+
+def test_the_plans_first_lines_say_what_data_was_found(tmp_path, capfd):
+    root = write_image_folder(tmp_path / "images")
+    (root / "train/ant/notes.txt").touch()
+    path = write_sweep(tmp_path, {"data": {"name": "folder", "root": root, "classes": 4, "episodes": 2}})
+    assert run_sweep(path, tmp_path / "runs", "--dry-run", "--set", "seed=[0, 1]") == 0
+    line = capfd.readouterr().out.splitlines()[2]
+    assert line.startswith("Data (folder): Found 24 training images and 12 test images in 4 classes")
+    assert "test/" in line and "notes.txt" in line
