@@ -1,10 +1,10 @@
 """The paper's main tables, with our gap to its numbers: python analysis/main_tables.py runs/cifar100"""
 
-import sys
+from mers_ray.report import against_paper, paper_table, split_gain
+from mers_ray.report.scripts import load_from_command_line
+from mers_ray.results.marks import marked
 
-from mers_ray.report import against_paper, load, paper_table, split_gain
-
-results = load(sys.argv[1])
+results = load_from_command_line(__doc__)
 for table in results.runs.table[~results.runs.is_bound].unique():
     for metric in "faa", "aaa":
         print(f"\n{metric.upper()}, {table}\n{paper_table(results, metric, table).to_string()}")
@@ -12,9 +12,11 @@ for table in results.runs.table[~results.runs.is_bound].unique():
 gain = split_gain(results)
 if len(gain):
     print("\nMERS's gain over random, in FAA points")
-    print(gain.pivot(index=["table", "arm", "buffer_size"], columns="part", values="difference").round(2).to_string())
+    parts = gain.pivot(index=["table", "arm", "buffer_size", "marks"], columns="part", values="difference")
+    print(parts.round(2).reset_index("marks").to_string())
 
 gaps = against_paper(results)
 if len(gaps):
     print("\nOurs minus the paper's")
-    print(gaps.pivot(index=["metric", "table", "buffer_size"], columns="arm", values="gap").round(2).to_string())
+    gaps["text"] = [marked(f"{gap:.2f}", marks) for gap, marks in zip(gaps.gap, gaps.marks, strict=True)]
+    print(gaps.pivot(index=["metric", "table", "buffer_size"], columns="arm", values="text").to_string())

@@ -1,10 +1,10 @@
 """Fills in the tables of docs/results.md from docs/results.csv: python analysis/results_page.py [runs]
 
-With an output folder that has the four sweeps, it writes that CSV file from them first.
+With an output folder or a --tracking-uri that has the four sweeps, it writes that CSV file from them first.
 """
 
+import argparse
 import re
-import sys
 from dataclasses import asdict
 from pathlib import Path
 
@@ -38,10 +38,14 @@ def short_name(settings):
     return " ".join([arm_name(settings), *described(settings, changed)])
 
 
-def collect(out):
+def collect(out, tracking_uri=None):
     rows = {}
-    for results in (load(out / sweep) for sweep in SWEEPS):
+    for sweep in SWEEPS:
+        results = load(sweep, tracking_uri) if tracking_uri else load(out / sweep)
         assert len(results.finished) == len(results.runs), f"{results.name} has not finished"
+        # The page has no place for marks.
+        marks = {str(cell.marks) for cell in results.cells.values()} - {""}
+        assert not marks, f"{results.name} has marked cells: {'; '.join(sorted(marks))}"
         for run in results.runs.to_dict("records"):
             settings = results.settings[run["run_id"]]
             setting = f"{run['method']}, buffer {run['buffer_size']}"
@@ -130,7 +134,12 @@ def filled(page, runs):
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        collect(Path(sys.argv[1])).to_csv(DOCS / "results.csv", index=False)
+    parser = argparse.ArgumentParser(description=__doc__)
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("out", nargs="?", type=Path, help="the output folder")
+    source.add_argument("--tracking-uri", help="read the sweeps from this MLflow server or database")
+    arguments = parser.parse_args()
+    if arguments.out or arguments.tracking_uri:
+        collect(arguments.out, arguments.tracking_uri).to_csv(DOCS / "results.csv", index=False)
     page = DOCS / "results.md"
     page.write_text(filled(page.read_text(encoding="utf-8"), pd.read_csv(DOCS / "results.csv")), encoding="utf-8")

@@ -14,14 +14,9 @@ from pathlib import Path
 
 from mers_ray.cli.command import FAILED, FINISHED, INTERRUPTED, exit_code, path_argument
 from mers_ray.common.errors import InputError
-from mers_ray.tracking.location import (
-    QUIET,
-    is_server,
-    open_client,
-    runs_page,
-    tracking_uri,
-    without_credentials,
-)
+from mers_ray.tracking.client import all_experiments
+from mers_ray.tracking.experiments import open_client
+from mers_ray.tracking.location import QUIET, is_server, runs_page, tracking_uri, without_credentials
 
 HOST = "127.0.0.1"
 USUAL_PORT = 5000
@@ -75,7 +70,7 @@ def _serve(out: Path, wanted_port: int | None) -> int:
             start_new_session=True,
         )
     try:
-        experiments = [found for found in open_client(out).search_experiments() if found.experiment_id != "0"]
+        experiments = [found for found in all_experiments(open_client(out)) if found.experiment_id != "0"]
         while server.poll() is None and not _answers(port):
             time.sleep(0.2)
         if server.poll() is None:

@@ -7,9 +7,10 @@ from pathlib import Path
 from rich.console import Console
 
 from mers_ray.cli.terminal import command_line, print_tables
-from mers_ray.results.metrics import final_metrics
+from mers_ray.results.outcome import Outcome
+from mers_ray.results.reader import read_outcomes, read_run
 from mers_ray.results.roster import Roster, write_roster
-from mers_ray.results.rows import result_row, write_results
+from mers_ray.results.rows import outcome_row, write_results
 from mers_ray.results.summary import summarise
 from mers_ray.store.folder import Store
 from mers_ray.tracking.location import is_server, runs_page, tracking_uri
@@ -22,7 +23,7 @@ class Outputs:
     def __init__(self, out: Path, roster: Roster) -> None:
         self.folder, self.store, self.roster = out / roster.name, Store(out), roster
         self.varying = roster.varying
-        self._rows: dict[str, dict] = {}
+        self._outcomes: dict[str, Outcome] = {}
         self._written = 0.0
 
     def begin(self) -> None:
@@ -30,23 +31,20 @@ class Outputs:
         self.write()
 
     def write_if_due(self) -> None:
+        """Between runs, where reading every finished run again would hold up a large sweep."""
         if time.monotonic() - self._written >= REWRITE_SECONDS:
-            self.write()
+            self._read_unfinished()
+            self._write_rows()
 
     def write(self) -> None:
-        for run_id, settings in self.roster.runs.items():
-            if run_id not in self._rows and (record := self.store.record(run_id)) and record.finished:
-                self._rows[run_id] = result_row(settings, record, self.roster.prices, self.varying)
-        rows = [self._rows[run_id] for run_id in self.roster.runs if run_id in self._rows]
-        write_results(self.folder / "results.csv", rows, self.varying)
-        self._written = time.monotonic()
+        self._outcomes = read_outcomes(self.store, self.roster)
+        self._write_rows()
 
     def print_results(self, console: Console, run_ids: Sequence[str]) -> None:
         """The tables of the runs that this command was asked for."""
-        records = {run_id: self.store.record(run_id) for run_id in run_ids}
-        faa = {key: final_metrics(record)["faa"] for key, record in records.items() if record and record.finished}
-        if faa:
-            runs = [(self.roster.runs[run_id], faa.get(run_id)) for run_id in run_ids]
+        self._read_unfinished()
+        runs = [(self.roster.runs[run_id], self._outcomes[run_id]) for run_id in run_ids]
+        if any(outcome.status == "finished" for _, outcome in runs):
             tables = summarise(runs, self.roster.grid_keys(list(self.roster.runs.values())))
             split = " on validation data" if any(settings["data.validation"] for settings, _ in runs) else ""
             print_tables(console, tables, f"final average accuracy (%){split}")
@@ -60,3 +58,17 @@ class Outputs:
             console.print(f"MLflow:    {runs_page(uri, tracker.experiment_id)}")
         else:
             console.print(f"MLflow:    {command_line('mers_ray.ui', self.folder.parent)}")
+
+    def _read_unfinished(self) -> None:
+        for run_id in self.roster.runs:
+            if run_id not in self._outcomes or self._outcomes[run_id].status != "finished":
+                _, self._outcomes[run_id] = read_run(self.store, self.roster, run_id)
+
+    def _write_rows(self) -> None:
+        rows = [
+            outcome_row(run_id, settings, self._outcomes[run_id], self.roster.prices, self.varying)
+            for run_id, settings in self.roster.runs.items()
+            if self._outcomes[run_id].status == "finished"
+        ]
+        write_results(self.folder / "results.csv", rows, self.varying)
+        self._written = time.monotonic()

@@ -12,6 +12,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
+from mers_ray.results.bounds import joint_notes
+from mers_ray.results.marks import explanations
 from mers_ray.results.names import size_order
 from mers_ray.results.summary import Table
 
@@ -58,6 +60,10 @@ def print_tables(console: Console, tables: dict[str, Table], metric: str) -> Non
         # At its natural width: rich would cut digits off to fit the terminal.
         shown.width = console.measure(shown, options=console.options.update_width(10_000)).maximum
         console.print(shown, crop=False)
+        all_cells = [cell for cells in table.values() for cell in cells.values()]
+        runs = [(cell.settings, outcome) for cell in all_cells for outcome in cell.outcomes.values()]
+        for note in (*explanations([cell.marks for cell in all_cells]), *joint_notes(runs)):
+            console.print(note)
 
 
 def command_line(module: str, *arguments: object) -> str:

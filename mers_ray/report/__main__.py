@@ -1,18 +1,19 @@
 """Write a sweep's tables, statistics and figures to runs/NAME/report/. The sweep need not have finished."""
 
 import argparse
-import gc
 import sys
 from collections.abc import Sequence
 
 from mers_ray.cli.command import FINISHED, exit_code, path_argument
+from mers_ray.cli.terminal import command_line
+from mers_ray.report.overview import forms_lines
 from mers_ray.report.results import load
 from mers_ray.report.writer import write_report
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m mers_ray.report", description=__doc__)
-    parser.add_argument("folder", type=path_argument, help="a sweep's folder, runs/NAME")
+    parser.add_argument("folder", type=path_argument, help="a sweep's folder, runs/NAME, or an earlier form's")
     parser.add_argument("--baseline", help="the arm that the others are compared with (default: random, or naive)")
     arguments = parser.parse_args(argv)
     return exit_code(lambda: _report(arguments))
@@ -22,9 +23,10 @@ def _report(arguments: argparse.Namespace) -> int:
     results = load(arguments.folder)
     page = write_report(results, arguments.baseline)
     print(f"{len(results.finished):,} of {len(results.runs):,} runs have finished. The report is {page}")
+    for line, command in forms_lines(arguments.folder, command_line):
+        print(line, command)
     return FINISHED
 
 
 if __name__ == "__main__":
-    gc.set_threshold(200_000)  # MLflow makes millions of objects for a large sweep, and the collector would rescan them
     sys.exit(main())

@@ -1,17 +1,21 @@
 """Is a difference real? Comparisons paired by seed, since runs at one seed see the same batches."""
 
-from dataclasses import asdict, fields
+from dataclasses import asdict
+from typing import Any
 
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from mers_ray.common.errors import InputError, suggest
 from mers_ray.report.formats import Entry, Sheet
 from mers_ray.report.results import Results
-from mers_ray.report.statistics import Paired, holm, paired
-from mers_ray.report.tables import METRIC_NAMES, sizes_of
+from mers_ray.report.statistics import holm, paired
+from mers_ray.report.tables import MARK_COLUMNS, METRIC_NAMES, mark_columns, sizes_of
+from mers_ray.results.marks import Marks, explanations
 from mers_ray.results.names import BufferSize, default_baseline
+from mers_ray.results.summary import compared_marks
 
-PAIRED = [field.name for field in fields(Paired)]
+STATISTICS = ["seeds", "difference", "low", "high", "p", "p_holm", "withheld", *MARK_COLUMNS]
 PARTS = ("coverage", "second embedding", "total")
 
 
@@ -19,15 +23,20 @@ def compare(results: Results, metric: str = "faa", baseline: str | None = None) 
     """Each arm minus the baseline, in each table and at each buffer size, over the seeds that both have.
 
     The baseline defaults to `random` or `naive`, or else the first arm. `p_holm` is corrected for all the rows.
+    A row is `bold` if that is below 0.05 and no seed is lacking.
     """
     rows = []
     for (table, size), values in _by_seed(results, metric).items():
-        if (base := _baseline(results, table, baseline)) in values:
+        base = _baseline(results, table, baseline)
+        if base is not None and base in values:
             for arm in values.columns.drop([base]):
-                outcome = paired((values[arm] - values[base]).dropna())
-                rows.append({"table": table, "buffer_size": size, "arm": arm, "baseline": base, **asdict(outcome)})
-    frame = pd.DataFrame(rows, columns=["table", "buffer_size", "arm", "baseline", *PAIRED])
-    return frame.assign(p_holm=holm(frame.p))
+                place = {"table": table, "buffer_size": size, "arm": arm, "baseline": base}
+                marks = _marks(results, table, size, [arm, base])
+                rows.append(place | _statistics((values[arm] - values[base]).dropna(), marks))
+    frame = pd.DataFrame(rows, columns=["table", "buffer_size", "arm", "baseline", *STATISTICS])
+    frame["p_holm"] = holm(frame.p)
+    frame["bold"] = (frame.p_holm < 0.05) & frame.is_complete
+    return frame
 
 
 def split_gain(results: Results, metric: str = "faa") -> pd.DataFrame:
@@ -38,9 +47,9 @@ def split_gain(results: Results, metric: str = "faa") -> pd.DataFrame:
     rows, runs = [], results.runs
     example = {key: results.settings[run_id] for key, run_id in runs.groupby(["table", "arm"]).run_id.first().items()}
     for (table, size), values in _by_seed(results, metric).items():
-        settings = {arm: example[table, arm] for arm in values}
+        settings = {arm: example[table, arm] for arm in values.columns}
         random = _baseline(results, table, None)
-        if random not in settings or settings[random].get("selector") != "random":
+        if random is None or random not in settings or settings[random].get("selector") != "random":
             continue
         for arm, mers in settings.items():
             if mers.get("selector") not in ("probcover", "maxherding") or not mers.get("embeddings", "").startswith(
@@ -54,10 +63,11 @@ def split_gain(results: Results, metric: str = "faa") -> pd.DataFrame:
                 )
                 if is_plain and all(single[key] == mers[key] for key in shared):
                     low, middle, high = values[[random, alone, arm]].dropna().to_numpy().T
+                    marks = _marks(results, table, size, [random, alone, arm])
                     for part, differences in zip(PARTS, (middle - low, high - middle, high - low), strict=True):
                         place = {"table": table, "buffer_size": size, "arm": arm, "part": part}
-                        rows.append(place | asdict(paired(differences)))
-    frame = pd.DataFrame(rows, columns=["table", "buffer_size", "arm", "part", *PAIRED])
+                        rows.append(place | _statistics(differences, marks))
+    frame = pd.DataFrame(rows, columns=["table", "buffer_size", "arm", "part", *STATISTICS])
     return frame.assign(p_holm=holm(frame.p))
 
 
@@ -65,16 +75,20 @@ def comparison_sheets(results: Results, metric: str, baseline: str | None) -> li
     frame, sheets = compare(results, metric, baseline), []
     notes = [
         f"Points, paired by seed, with a 95% t interval. p is Holm-corrected for {frame.p.count()} comparisons, "
-        "and the intervals are not. Bold: p below 0.05."
+        "and the intervals are not. Bold: p below 0.05, with no seed lacking."
     ]
     for (table, base), group in frame.groupby(["table", "baseline"], sort=False):
-        rows = []
+        rows, all_marks = [], []
         for row in group.to_dict("records"):
-            texts = row["arm"], row["buffer_size"], row["seeds"], interval_text(row), p_text(row["p_holm"])
-            rows.append([Entry(str(text), bold=index > 2 and row["p_holm"] < 0.05) for index, text in enumerate(texts)])
+            place = [Entry(str(row[key])) for key in ("arm", "buffer_size", "seeds")]
+            numbers = [Entry(text, bold=row["bold"]) for text in (interval_text(row), p_text(row["p_holm"]))]
+            rows.append([*place, *numbers])
+            all_marks.append(_marks(results, str(table), row["buffer_size"], [row["arm"], str(base)]))
         title = f"{METRIC_NAMES[metric]} against {base}: {table}"
         columns = ["Arm", "Buffer", "Seeds", "Difference [95% interval]", "p"]
-        sheets.append(Sheet(f"{metric} comparison {table}", title, columns, rows, notes, group))
+        _add_marks(columns, rows, list(group.marks))
+        all_notes = notes + _withheld_notes(group) + explanations(all_marks)
+        sheets.append(Sheet(f"{metric} comparison {table}", title, columns, rows, all_notes, group))
     return sheets
 
 
@@ -85,25 +99,50 @@ def gain_sheets(results: Results, metric: str) -> list[Sheet]:
         "embedding alone. Second embedding: what MERS adds to that."
     ]
     for table, group in split_gain(results, metric).groupby("table", sort=False):
-        rows = [
-            [Entry(str(arm)), Entry(str(size)), *(Entry(interval_text(part)) for part in parts.to_dict("records"))]
-            for (size, arm), parts in group.groupby(["buffer_size", "arm"], sort=False)
-        ]
-        title, columns = f"Where MERS's gain in {metric.upper()} comes from: {table}", ["Arm", "Buffer"]
-        sheets.append(
-            Sheet(f"{metric} gain {table}", title, columns + [p.capitalize() for p in PARTS], rows, notes, group)
-        )
+        rows, marks = [], []
+        for (size, arm), parts in group.groupby(["buffer_size", "arm"], sort=False):
+            gains = [Entry(interval_text(part)) for part in parts.to_dict("records")]
+            rows.append([Entry(str(arm)), Entry(str(size)), *gains])
+            marks.append(parts.marks.iloc[0])
+        title = f"Where MERS's gain in {metric.upper()} comes from: {table}"
+        columns = ["Arm", "Buffer", *(part.capitalize() for part in PARTS)]
+        _add_marks(columns, rows, marks)
+        sheets.append(Sheet(f"{metric} gain {table}", title, columns, rows, notes + _withheld_notes(group), group))
     return sheets
 
 
 def interval_text(row: dict) -> str:
-    if row["seeds"] < 2:
-        return f"{row['difference']:+.2f} (one seed: no interval)" if row["seeds"] else "no seed in common"
+    if not row["seeds"]:
+        return row["withheld"]
+    if row["withheld"]:
+        return f"{row['difference']:+.2f} ({row['withheld']}: no interval)"
     return f"{row['difference']:+.2f} [{row['low']:+.2f}, {row['high']:+.2f}]"
 
 
 def p_text(p: float) -> str:
     return "" if pd.isna(p) else "below 0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def _marks(results: Results, table: str, size: BufferSize, arms: list[str]) -> Marks:
+    return compared_marks([results.cells[table, arm, size] for arm in arms])
+
+
+def _statistics(differences: ArrayLike, marks: Marks) -> dict[str, Any]:
+    return asdict(paired(differences, has_diverged=marks.diverged > 0)) | mark_columns(marks)
+
+
+def _add_marks(columns: list[str], rows: list[list[Entry]], marks: list[str]) -> None:
+    """As a last column, if any row has one."""
+    if any(marks):
+        columns.append("Marks")
+        for row, text in zip(rows, marks, strict=True):
+            row.append(Entry(text))
+
+
+def _withheld_notes(frame: pd.DataFrame) -> list[str]:
+    if (frame.withheld == "").all():
+        return []
+    return ["An interval and a p-value need three seeds or more, differences that vary, and no seed that diverged."]
 
 
 def _by_seed(results: Results, metric: str) -> dict[tuple[str, BufferSize], pd.DataFrame]:

@@ -7,6 +7,7 @@ from PIL import Image
 
 from mers_ray.report.figures import View
 from mers_ray.report.style import Plot, is_leftmost, panels, wrapped
+from mers_ray.results.roster import output_folder
 from mers_ray.store.folder import Store
 from mers_ray.store.pictures import SHEET_EXEMPLARS, SHEET_TILE
 from mers_ray.store.records import RunRecord
@@ -87,7 +88,8 @@ def _first_classes(record: RunRecord) -> list[str]:
 
 def _examples(view: View) -> tuple[Store, str, dict[str, RunRecord]]:
     """One run of each arm, at the smallest buffer and the seed that most arms have."""
-    store, seed = Store(view.results.folder.resolve().parent), view.smallest.seed.mode()[0]
+    assert view.results.folder is not None  # `write_report` has refused a sweep without one
+    store, seed = Store(output_folder(view.results.folder)), view.smallest.seed.mode()[0]
     runs = view.smallest[view.smallest.seed == seed].head(MOST_ARMS)
     records = {
         arm: record for arm, run_id in zip(runs.arm, runs.run_id, strict=True) if (record := store.record(run_id))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,18 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from mers_ray.report.marking import figure_notes, is_marked, ring
 from mers_ray.report.results import Results
 from mers_ray.report.style import MARKERS, Plot, Styles, add_legend, label_rows, log_axis, panels, wrapped
 from mers_ray.report.tables import METRIC_NAMES, bounds_for, cells, sizes_of
+from mers_ray.results.bounds import scored_note
+from mers_ray.results.marks import marked
 from mers_ray.results.names import full_arm_name
 
 MOST_PANELS = 12
 ABLATED = re.compile(r"selector\.(delta|sigma|alpha).*")
 BOUND_LINES = {"no replay": ":", "joint training": "--", "unlimited memory": "-."}
-BARS = "Bars are one standard error over seeds."
+BARS = "Bars are one standard error over seeds, and a point without one has a single seed."
 
 
 @dataclass(frozen=True)
@@ -29,9 +33,18 @@ class View:
     styles: Styles
 
     @cached_property
+    def planned(self) -> pd.DataFrame:
+        runs = self.results.runs
+        return runs[(runs.table == self.table) & ~runs.is_bound]
+
+    @cached_property
     def runs(self) -> pd.DataFrame:
-        finished = self.results.finished
-        return finished[(finished.table == self.table) & ~finished.is_bound]
+        return self.planned[self.planned.status == "finished"]
+
+    def notes(self, sizes: list | None = None, sign: str = "Ringed") -> list[str]:
+        """For a figure that shows the table's cells at these buffer sizes, or at all."""
+        shown = self.planned if sizes is None else self.planned[self.planned.buffer_size.isin(sizes)]
+        return figure_notes(self.results, shown, sign)
 
     @cached_property
     def smallest(self) -> pd.DataFrame:
@@ -44,19 +57,23 @@ def by_buffer_size(view: View) -> Iterator[Plot]:
     is_curve, is_logarithmic = len(sizes) > 1, not {0, "all"} & set(sizes)
     size = (4.2, 3.2) if is_curve else (2.9 + 0.035 * max(map(len, arms)), 0.7 + 0.3 * len(arms))
     figure, axes = panels(view.table if is_curve else f"{view.table}, buffer {sizes[0]}", 2, size, sharey=not is_curve)
+    notes = view.notes()
     for panel, metric in zip(axes, ("faa", "aaa"), strict=True):
         label = f"{METRIC_NAMES[metric]} (%)"
         for row, arm in enumerate(arms):
-            means = means_by(view.runs[view.runs.arm == arm], "buffer_size", metric)
+            means = means_by(view.results, view.runs[view.runs.arm == arm], "buffer_size", metric)
             if is_curve:
                 places = means.index if is_logarithmic else list(map(sizes.index, means.index))
                 panel.errorbar(places, means["mean"], means["sem"], label=arm, capsize=2, **view.styles[arm])
+                ring(panel, places, means["mean"], means.is_marked)
             else:
                 panel.errorbar(means["mean"], [row], xerr=means["sem"], capsize=2, **view.styles[arm])
-        bounds = bounds_for(view.results, cells(view.results, metric), view.table)
-        for arm, mean in zip(bounds.arm, bounds["mean"], strict=True):
-            line = panel.axhline if is_curve else panel.axvline
-            line(mean, color="grey", linestyle=BOUND_LINES[arm], label=arm)
+                ring(panel, means["mean"], [row], means.is_marked)
+        for bound in bounds_for(view.results, cells(view.results, metric), view.table).to_dict("records"):
+            line, name = panel.axhline if is_curve else panel.axvline, marked(bound["arm"], bound["marks"])
+            line(bound["mean"], color="grey", linestyle=BOUND_LINES[bound["arm"]], label=name)
+            if bound["scored_episodes"]:
+                notes.append(scored_note(bound["scored_episodes"]))
         if is_curve:
             log_axis(panel, sizes) if is_logarithmic else panel.set_xticks(range(len(sizes)), map(str, sizes))
             panel.set(xlabel="Buffer size (images)", ylabel=label)
@@ -64,7 +81,7 @@ def by_buffer_size(view: View) -> Iterator[Plot]:
             panel.set_yticks(range(len(arms)), arms)
             panel.set(xlabel=label, ylim=(len(arms) - 0.5, -0.5))
         panel.grid(alpha=0.25)
-    add_legend(figure)
+    add_legend(figure, notes)
     yield Plot("buffer size", f"Accuracy by arm and buffer size. {BARS}", figure)
 
 
@@ -77,15 +94,18 @@ def over_episodes(view: View) -> Iterator[Plot]:
     for panel, size in zip(axes, sizes, strict=True):
         for arm, group in runs[runs.buffer_size == size].groupby("arm", sort=False):
             curves, style = pd.DataFrame(list(group.curve)), view.styles[str(arm)]
-            episodes, mean, error = np.arange(curves.shape[1]) + 1, curves.mean(), curves.sem().fillna(0)
+            episodes, mean, error = np.arange(curves.shape[1]) + 1, curves.mean(), curves.sem()
             panel.plot(episodes, mean, label=arm, markevery=max(1, len(mean) // 10), **style)
-            panel.fill_between(episodes, mean - error, mean + error, color=style["color"], alpha=0.15, linewidth=0)
+            if len(group) > 1:
+                panel.fill_between(episodes, mean - error, mean + error, color=style["color"], alpha=0.15, linewidth=0)
+            ring(panel, episodes[-1:], mean.iloc[-1:], [is_marked(view.results, group)])
         panel.set(title=f"buffer {size}", xlabel="Episode")
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
         panel.grid(alpha=0.25)
     label_rows(figure, "Average accuracy (%)")
-    add_legend(figure)
-    yield Plot("episodes", "Accuracy on all classes seen, after each episode. Bands are one standard error.", figure)
+    add_legend(figure, view.notes(sizes))
+    caption = "Accuracy on all classes seen, after each episode. Bands are one standard error, and one seed has none."
+    yield Plot("episodes", caption, figure)
 
 
 def matrices(view: View) -> Iterator[Plot]:
@@ -95,10 +115,13 @@ def matrices(view: View) -> Iterator[Plot]:
     figure, axes = panels(f"{view.table}, buffer {view.smallest.buffer_size.iloc[0]}", len(groups), (2.6, 2.9))
     for panel, (arm, group) in zip(axes, groups, strict=True):
         mean = np.mean([[row + [np.nan] * (len(rows) - len(row)) for row in rows] for rows in group.matrix], axis=0)
-        labels = [str(episode + 1) if len(mean) <= 12 or episode % 5 == 4 else "" for episode in range(len(mean))]
+        every = 1 if len(mean) <= 12 else 5 * ceil(len(mean) / 30)
+        labels = [str(episode) if episode % every == 0 else "" for episode in range(1, len(mean) + 1)]
         image = _heat_map(panel, mean, labels, labels, "{:.0f}" if len(mean) <= 10 else "", vmin=0, vmax=100)
-        panel.set(title=wrapped(str(arm)), xlabel="Test images of episode", ylabel="After episode", aspect="equal")
+        title = wrapped(str(arm)) + (" *" if is_marked(view.results, group) else "")
+        panel.set(title=title, xlabel="Test images of episode", ylabel="After episode", aspect="equal")
     figure.colorbar(image, ax=axes, label="Accuracy (%)", shrink=0.7)
+    add_legend(figure, view.notes(sizes_of(view.smallest), "Starred"))
     yield Plot("matrix", "The accuracy matrix at the smallest buffer, as the mean over seeds.", figure)
 
 
@@ -121,10 +144,10 @@ def ablations(view: View) -> Iterator[Plot]:
                 group[key].unique(), key=lambda value: (isinstance(value, str), isinstance(value, str) or value)
             )
             ticks = [value if isinstance(value, str) else f"{value:g}" for value in values]
-            grid = (
-                group.assign(place=[values.index(value) for value in group[key]]).groupby(["place", "buffer_size"]).faa
-            )
-            means, errors = (part.unstack().reindex(columns=sizes) for part in (grid.mean(), grid.sem()))
+            grid = group.assign(place=[values.index(value) for value in group[key]]).groupby(["place", "buffer_size"])
+            means, errors = (part.unstack().reindex(columns=sizes) for part in (grid.faa.mean(), grid.faa.sem()))
+            by_cell = pd.Series({place: is_marked(view.results, cell) for place, cell in grid})
+            has_mark = by_cell.unstack(fill_value=False).reindex(columns=sizes, fill_value=False).to_numpy()
             for index, size in enumerate(sizes):
                 # Greys, since colours stand for arms.
                 shade = str(0.7 * index / max(1, len(sizes) - 1))
@@ -134,32 +157,48 @@ def ablations(view: View) -> Iterator[Plot]:
                     "capsize": 2,
                     "label": f"buffer {size}",
                 }
-                curve_panel.errorbar(means.index, means[size], errors[size].fillna(0), **style)
+                curve_panel.errorbar(means.index, means[size], errors[size], **style)
+                ring(curve_panel, means.index, means[size], has_mark[:, index])
             curve_panel.set_xticks(range(len(ticks)), ticks, rotation=30 if max(map(len, ticks)) > 7 else 0)
             curve_panel.set(title=wrapped(str(name)), xlabel=setting)
             curve_panel.margins(x=0.12)
             curve_panel.grid(alpha=0.25)
             image = _heat_map(
-                heat_panel, means.to_numpy(), sizes, ticks, "{:.1f}", vmin=limits["min"], vmax=limits["max"]
+                heat_panel, means.to_numpy(), sizes, ticks, "{:.1f}", has_mark, vmin=limits["min"], vmax=limits["max"]
             )
             heat_panel.set(title=wrapped(str(name)), xlabel="Buffer size", ylabel=setting)
         label_rows(curves, label)
-        add_legend(curves)
+        planned = view.planned[view.planned[key] != ""]
+        add_legend(curves, figure_notes(view.results, planned))
         heat.colorbar(image, ax=heat_axes, label=label, shrink=0.8)
+        add_legend(heat, figure_notes(view.results, planned, "Starred"))
         yield Plot(f"ablation {setting}", f"The effect of {setting}. {BARS}", curves)
         yield Plot(f"ablation {setting} heat map", f"The effect of {setting} at each buffer size.", heat)
 
 
-def means_by(runs: pd.DataFrame, by: str, metric: str) -> pd.DataFrame:
-    return runs.groupby(by)[metric].agg(["mean", "sem"]).fillna(0)
+def means_by(results: Results, runs: pd.DataFrame, by: str, metric: str) -> pd.DataFrame:
+    """The standard error of one seed is NaN, for which matplotlib draws no bar."""
+    groups = runs.groupby(by)
+    means = groups[metric].agg(["mean", "sem"])
+    marks = {value: is_marked(results, group) for value, group in groups}
+    return means.assign(is_marked=[marks[value] for value in means.index])
 
 
-def _heat_map(panel: Axes, values: np.ndarray, columns: list, rows: list, number: str, **limits: Any) -> Any:
+def _heat_map(
+    panel: Axes,
+    values: np.ndarray,
+    columns: list,
+    rows: list,
+    number: str,
+    starred: np.ndarray | None = None,
+    **limits: Any,
+) -> Any:
     image = panel.imshow(values, cmap="viridis", aspect="auto", **limits)
     panel.set_xticks(range(len(columns)), map(str, columns))
     panel.set_yticks(range(len(rows)), map(str, rows))
     for (row, column), value in np.ndenumerate(values):
         if number and not np.isnan(value):
             colour = "black" if value > limits["vmin"] + 0.6 * (limits["vmax"] - limits["vmin"]) else "white"
-            panel.text(column, row, number.format(value), ha="center", va="center", color=colour, fontsize=7)
+            text = number.format(value) + ("*" if starred is not None and starred[row, column] else "")
+            panel.text(column, row, text, ha="center", va="center", color=colour, fontsize=7)
     return image

@@ -12,8 +12,8 @@ from mers_ray.common.errors import InputError
 from mers_ray.plan.entries import Origin, flatten_all
 from mers_ray.plan.resolve import resolve
 from mers_ray.report.formats import Entry, Sheet
-from mers_ray.report.results import Results
-from mers_ray.report.tables import CELL, cell_text, cells
+from mers_ray.report.results import CELL, Results
+from mers_ray.report.tables import cell_text, cells, mark_notes
 from mers_ray.results.rows import FlatSettings
 
 PLACE = ["data", "class_order", "method", "selector", "embeddings", "buffer_size"]
@@ -42,13 +42,15 @@ def against_paper(results: Results) -> pd.DataFrame:
         if at_protocol(settings := results.settings[run["run_id"]]) and not run["is_bound"]
     ]
     ours = pd.concat(cells(results, metric).assign(metric=metric) for metric in ("faa", "aaa"))
-    ours = ours[[*CELL, "metric", "mean", "stderr", "seeds", "planned"]].rename(columns={"mean": "ours"})
+    ours = ours[[*CELL, "metric", "mean", "stderr", "seeds", "planned", "marks"]].rename(columns={"mean": "ours"})
     paper = pd.read_csv(Path(__file__).with_name("paper.csv"), dtype={"paper_table": str}).fillna({"embeddings": ""})
     paper = paper.astype({"buffer_size": ours.buffer_size.dtype})  # ours may have `all`
     frame = (
         pd.DataFrame(places, columns=["table", "arm", *PLACE]).merge(ours, on=CELL).merge(paper, on=[*PLACE, "metric"])
     )
-    return frame.assign(gap=frame.ours - frame.paper)
+    frame["gap"] = frame.ours - frame.paper
+    frame["marks"] = frame.pop("marks")  # as the last column
+    return frame
 
 
 def paper_sheets(results: Results) -> list[Sheet]:
@@ -56,11 +58,11 @@ def paper_sheets(results: Results) -> list[Sheet]:
     for (metric, table), group in against_paper(results).groupby(["metric", "table"], sort=False):
         rows = []
         for row in group.to_dict("records"):
-            ours = cell_text(row["ours"], row["stderr"], row["seeds"], row["planned"])
+            ours = cell_text(row["ours"], row["stderr"], row["marks"])
             theirs = cell_text(row["paper"], row["paper_stderr"])
             texts = row["arm"], row["buffer_size"], ours, theirs, f"{row['gap']:+.2f}", row["paper_table"]
             rows.append([Entry(str(text)) for text in texts])
-        notes = ["Percent, mean ± standard error. The paper has five seeds."]
+        notes = ["Percent, mean ± standard error. The paper has five seeds.", *mark_notes(results, group)]
         if (group.class_order != "canonical").any():
             notes.append("The paper's shuffle is unknown, so its class order for the same seed is another.")
         title, columns = f"{str(metric).upper()} against the MERS paper: {table}", ["Ours", "Paper", "Gap", "Its table"]

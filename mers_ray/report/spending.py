@@ -9,9 +9,11 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from mers_ray.report.figures import BARS, MOST_PANELS, View, means_by
 from mers_ray.report.formats import Entry, Sheet
-from mers_ray.report.results import Results
+from mers_ray.report.marking import figure_notes, is_marked, ring
+from mers_ray.report.results import CELL, Results, places
 from mers_ray.report.style import Plot, Styles, add_legend, label_rows, log_axis, panels
-from mers_ray.report.tables import CELL, METRIC_NAMES, sizes_of
+from mers_ray.report.tables import METRIC_NAMES, mark_notes, sizes_of
+from mers_ray.results.marks import marked
 from mers_ray.results.metrics import FLOPS
 from mers_ray.results.names import table_name
 from mers_ray.results.prices import DOLLARS
@@ -31,7 +33,8 @@ COLUMNS = {
 def costs(results: Results) -> pd.DataFrame:
     """One run's costs and its FAA, as means over the finished seeds, for each table, arm and buffer size."""
     columns = ["stored_bytes", "iterations", *FLOPS, "flops", *DOLLARS, "faa"]
-    return results.finished.groupby(CELL, sort=False)[columns].mean().reset_index()
+    frame = results.finished.groupby(CELL, sort=False)[columns].mean().reset_index()
+    return frame.assign(marks=[str(results.cells[place].marks) for place in places(frame)])
 
 
 def cost_sheets(results: Results) -> list[Sheet]:
@@ -44,12 +47,13 @@ def cost_sheets(results: Results) -> list[Sheet]:
         "SSL includes pretrained embeddings. Pretraining and evaluation are left out."
     ]
     for table, group in costs(results).groupby("table", sort=False):
-        rows = [
-            [row["arm"], str(row["buffer_size"]), *(_shown(key, row[key]) for key in COLUMNS), f"{row['faa']:.2f}"]
-            for row in group.to_dict("records")
-        ]
+        rows = []
+        for row in group.to_dict("records"):
+            spent = [_shown(key, row[key]) for key in COLUMNS]
+            texts = row["arm"], str(row["buffer_size"]), *spent, marked(f"{row['faa']:.2f}", row["marks"])
+            rows.append([Entry(text) for text in texts])
         title, columns = f"Memory against compute: {table}", ["Arm", "Buffer", *COLUMNS.values(), "FAA"]
-        sheets.append(Sheet(f"costs {table}", title, columns, [list(map(Entry, row)) for row in rows], notes, group))
+        sheets.append(Sheet(f"costs {table}", title, columns, rows, notes + mark_notes(results, group), group))
     return sheets
 
 
@@ -59,13 +63,14 @@ def by_compute(view: View) -> Iterator[Plot]:
     for panel, size in zip(axes, sizes, strict=True):
         for arm, group in view.runs[view.runs.buffer_size == size].groupby("arm", sort=False):
             style = {"label": arm, "capsize": 2, "linestyle": "", "elinewidth": 0.8, **view.styles[str(arm)]}
-            panel.errorbar(group.flops.mean(), group.faa.mean(), np.nan_to_num(group.faa.sem()), **style)
+            panel.errorbar(group.flops.mean(), group.faa.mean(), group.faa.sem(), **style)
+            ring(panel, [group.flops.mean()], [group.faa.mean()], [is_marked(view.results, group)])
         panel.set(title=f"buffer {size}", xlabel="Compute (FLOP)", xlim=(0, 1.08 * view.runs.flops.max()))
         panel.xaxis.set_major_formatter(EngFormatter())
         panel.xaxis.set_major_locator(MaxNLocator(4))
         panel.grid(alpha=0.25)
     label_rows(figure, f"{METRIC_NAMES['faa']} (%)")
-    add_legend(figure)
+    add_legend(figure, view.notes(sizes))
     caption = f"Accuracy against what a run would cost alone, self-supervised training included. {BARS}"
     yield Plot("compute", caption, figure)
 
@@ -74,26 +79,28 @@ def by_budget(results: Results, styles: Styles) -> Iterator[Plot]:
     """A panel for each set of runs that differ in their budget, arm and seed alone."""
     if BUDGET not in results.grid_keys:
         return
-    runs, others = results.finished[results.finished[BUDGET] != ""], [k for k in results.grid_keys if k != BUDGET]
+    planned, others = results.runs[results.runs[BUDGET] != ""], [key for key in results.grid_keys if key != BUDGET]
     titles = [
         f"{table_name(run, others)}, buffer {run['buffer_size']}"
-        for run in map(results.settings.__getitem__, runs.run_id)
+        for run in map(results.settings.__getitem__, planned.run_id)
     ]
-    groups = [item for item in runs.groupby(np.array(titles), sort=False) if item[1][BUDGET].nunique() > 1][
-        :MOST_PANELS
-    ]
+    planned = planned.assign(panel=titles)
+    by_panel = planned[planned.status == "finished"].groupby("panel", sort=False)
+    groups = [(title, group) for title, group in by_panel if group[BUDGET].nunique() > 1][:MOST_PANELS]
     if not groups:
         return
     figure, axes = panels("Accuracy against budget", len(groups), (3.4, 3.0), columns=3)
     for panel, (title, group) in zip(axes, groups, strict=True):
         for arm, of_arm in group.groupby("arm", sort=False):
-            means = means_by(of_arm, BUDGET, "faa")
+            means = means_by(results, of_arm, BUDGET, "faa")
             panel.errorbar(means.index, means["mean"], means["sem"], label=arm, capsize=2, **styles[str(arm)])
+            ring(panel, means.index, means["mean"], means.is_marked)
         log_axis(panel, sorted(group[BUDGET].unique()))
         panel.set(title=str(title).removeprefix("budgeted, ").replace(", ", "\n"), xlabel="Iterations in a time step")
         panel.grid(alpha=0.25)
     label_rows(figure, f"{METRIC_NAMES['faa']} (%)")
-    add_legend(figure)
+    shown = planned[planned.panel.isin([title for title, _ in groups])]
+    add_legend(figure, figure_notes(results, shown))
     yield Plot("budget", f"Accuracy against the budget, which is counted in iterations of naive. {BARS}", figure)
 
 

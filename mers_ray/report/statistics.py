@@ -6,27 +6,45 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
+# Two seeds give the spread one degree of freedom: two differences that happen to be close would pass for certainty.
+FEWEST_SEEDS = 3
+TOO_FEW = ("no seed in common", "one seed", "two seeds")
+ROUNDING = 1e-9  # far above the error of float arithmetic on percentages, and far below one test image's worth
+
 
 @dataclass(frozen=True)
 class Paired:
-    """With fewer than two pairs there is no interval and no p-value: they are NaN."""
+    """If the seeds cannot support an interval and a p-value, these are NaN, and `withheld` says why."""
 
     seeds: int
     difference: float = np.nan
     low: float = np.nan
     high: float = np.nan
     p: float = np.nan
+    withheld: str = ""
 
 
-def paired(differences: ArrayLike) -> Paired:
-    """The mean difference, its 95% t interval, and the two-sided p-value of a paired t-test."""
+def paired(differences: ArrayLike, has_diverged: bool = False) -> Paired:
+    """The mean difference, its 95% t interval, and the two-sided p-value of a paired t-test.
+
+    `has_diverged` says that pairs were lost to divergence. Those that are left were then chosen by their outcome,
+    and are no sample of the seeds.
+    """
     values = np.asarray(differences, dtype=float)
     count = len(values)
-    if count < 2:
-        return Paired(count, values[0] if count else np.nan)
-    mean, error = values.mean(), values.std(ddof=1) / np.sqrt(count)
+    if count == 0:
+        return Paired(count, withheld=TOO_FEW[count])
+    mean = values.mean()
+    if has_diverged:
+        return Paired(count, mean, withheld="survivors only")
+    if count < FEWEST_SEEDS:
+        return Paired(count, mean, withheld=TOO_FEW[count])
+    spread = values.std(ddof=1)
+    if spread <= ROUNDING * max(1, abs(mean)):
+        return Paired(count, mean, withheld="equal at every seed")
+    error = spread / np.sqrt(count)
     margin = stats.t.ppf(0.975, count - 1) * error
-    p = 2 * stats.t.sf(abs(mean) / error, count - 1) if error else float(mean == 0)
+    p = 2 * stats.t.sf(abs(mean) / error, count - 1)
     return Paired(count, mean, mean - margin, mean + margin, float(p))
 
 

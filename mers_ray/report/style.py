@@ -1,6 +1,7 @@
 """How figures look: each arm has one colour and marker throughout a report."""
 
-from collections.abc import Iterable
+import textwrap
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import ceil
 from typing import Any
@@ -13,6 +14,7 @@ from mers_ray.results.names import default_baseline
 # Okabe and Ito's colours without their yellow, and three of Paul Tol's: all stay apart for colour-blind readers.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#332288", "#999933", "#882255")
 MARKERS = "osD^vPX<"
+NOTE_CHARACTERS_PER_INCH = 15
 RC: Any = {
     "text.parse_math": False,  # a name may hold $
     "font.size": 9,
@@ -60,17 +62,28 @@ def panels(
     return figure, axes[:count]
 
 
-def add_legend(figure: Figure) -> None:
-    """One for all panels, below them. The figure grows to make room."""
+def add_legend(figure: Figure, notes: Sequence[str] = ()) -> None:
+    """One for all panels, below them. The figure grows to make room.
+
+    `notes` are drawn in the figure, since it may be published without its caption.
+    """
     artists: list[Any] = [artist for axes in figure.axes for artist in (*axes.containers, *axes.lines)]
     handles = {artist.get_label(): artist for artist in artists if not artist.get_label().startswith("_")}
-    if handles:
-        width = 0.7 + 0.068 * max(map(len, handles))
-        columns = max(1, min(len(handles), int(figure.get_figwidth() / width)))
-        figure.legend(list(handles.values()), list(handles), loc="outside lower center", ncols=columns)
-        figure.set_size_inches(
-            max(figure.get_figwidth(), width), figure.get_figheight() + 0.2 * ceil(len(handles) / columns)
-        )
+    if not handles and not notes:
+        return
+    column_width = 0.7 + 0.068 * max(map(len, handles), default=0)
+    columns = max(1, min(len(handles), int(figure.get_figwidth() / column_width)))
+    width = max(figure.get_figwidth(), column_width)
+    lines = [line for note in notes for line in textwrap.wrap(note, int(NOTE_CHARACTERS_PER_INCH * width))]
+    figure.legend(
+        list(handles.values()),
+        list(handles),
+        loc="outside lower center",
+        ncols=columns,
+        title="\n".join(lines) or None,
+        title_fontsize=8,
+    )
+    figure.set_size_inches(width, figure.get_figheight() + 0.2 * ceil(len(handles) / columns) + 0.14 * len(lines))
 
 
 def is_leftmost(panel: Axes) -> bool:

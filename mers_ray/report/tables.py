@@ -1,32 +1,60 @@
 """Means over seeds, and tables of them in the paper's form."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from mers_ray.report.formats import Entry, Sheet
-from mers_ray.report.results import Results
+from mers_ray.report.results import CELL, Results, places
+from mers_ray.results.bounds import accuracy_by_episodes, is_joint, joint_notes, scored_note, stands_beside
+from mers_ray.results.marks import Marks, explanations, marked
 from mers_ray.results.names import size_order
+from mers_ray.results.outcome import SEPARATOR
+from mers_ray.results.summary import Cell
 
-CELL = ["table", "arm", "buffer_size"]
 METRIC_NAMES = {"faa": "Final average accuracy", "aaa": "Anytime average accuracy", "forgetting": "Forgetting"}
+MARK_COLUMNS = ["expected", "diverged", "is_complete", "mixed", "adopted", "marks"]
 
 
 def cells(results: Results, metric: str = "faa") -> pd.DataFrame:
-    """A row for each table, arm and buffer size. `bold` is within the best arm's standard error of the best."""
+    """A row for each table, arm and buffer size.
+
+    `bold` is within the best arm's standard error of the best, among the arms that have all their seeds.
+    """
     runs = results.runs
     groups = runs.groupby([*CELL, "is_bound"], sort=False)
     frame = groups[metric].agg(mean="mean", stderr="sem", seeds="count", planned="size").reset_index()
-    for status in "missing", "failed":
-        seeds = runs[runs.status == status].groupby(CELL).seed.agg(lambda s: " ".join(map(str, sorted(s))))
-        frame[f"{status}_seeds"] = [seeds.get(key, "") for key in frame[CELL].itertuples(index=False, name=None)]
+    frame["missing_seeds"] = _seed_lists(frame, runs[runs.status == "missing"])
+    frame["failed_seeds"] = _seed_lists(frame, runs[runs.status == "failed"])
+    marks = pd.DataFrame([mark_columns(results.cells[place].marks) for place in places(frame)], columns=MARK_COLUMNS)
+
     score = -frame["mean"] if metric == "forgetting" else frame["mean"]
+    score = score.where(marks.is_complete.astype(bool) & ~frame.is_bound)
     rivals = [frame.table, frame.buffer_size.astype(str)]
     best = score.groupby(rivals).transform("max")
     margin = frame.stderr.fillna(0).where(score == best).groupby(rivals).transform("max")
     if metric != "faa":  # one episode has no course to average over or to forget
         frame.loc[frame.arm == "joint training", ["mean", "stderr"]] = np.nan
-    frame["bold"] = (score >= best - margin - 1e-9) & ~frame.is_bound
-    return frame
+    frame["bold"] = score >= best - margin - 1e-9
+    frame["diverged_seeds"] = _seed_lists(frame, runs[runs.diverged])
+    return pd.concat([frame, marks], axis="columns")
+
+
+def mark_columns(marks: Marks) -> dict[str, Any]:
+    return {
+        "expected": marks.expected,
+        "diverged": marks.diverged,
+        "is_complete": marks.is_complete,
+        "mixed": SEPARATOR.join(marks.mixed),
+        "adopted": SEPARATOR.join(marks.adopted),
+        "marks": str(marks),
+    }
+
+
+def mark_notes(results: Results, frame: pd.DataFrame) -> list[str]:
+    """What the marks of these rows' cells mean."""
+    return explanations([results.cells[place].marks for place in places(frame)])
 
 
 def paper_table(results: Results, metric: str = "faa", table: str | None = None) -> pd.DataFrame:
@@ -34,7 +62,7 @@ def paper_table(results: Results, metric: str = "faa", table: str | None = None)
     frame = cells(results, metric)
     frame = frame[~frame.is_bound]
     frame = frame[frame.table == (table or frame.table.iloc[0])]
-    text = frame.assign(text=[cell_text(*row) for row in frame[["mean", "stderr", "seeds", "planned"]].to_numpy()])
+    text = frame.assign(text=[_entry(row).text for row in frame.to_dict("records")])
     wide = text.pivot(index="buffer_size", columns="arm", values="text")
     return wide.loc[sizes_of(frame), list(frame.arm.unique())].fillna("")
 
@@ -44,24 +72,28 @@ def sizes_of(runs: pd.DataFrame) -> list:
     return sorted(runs.buffer_size.unique(), key=size_order)
 
 
-def cell_text(mean: float, stderr: float, seeds: float = 0, planned: float = 0) -> str:
-    text = "–" if np.isnan(mean) else f"{mean:.2f}" if np.isnan(stderr) else f"{mean:.2f} ± {stderr:.2f}"
-    return text if seeds == planned else f"{text} ({seeds:.0f} of {planned:.0f})"
+def cell_text(mean: float, stderr: float, marks: str = "") -> str:
+    if np.isnan(mean):
+        return marked("–", marks)
+    return marked(f"{mean:.2f}" if np.isnan(stderr) else f"{mean:.2f} ± {stderr:.2f}", marks)
 
 
 def bounds_for(results: Results, frame: pd.DataFrame, table: str) -> pd.DataFrame:
-    """The cells of the bounds that are otherwise set up as the table's runs are."""
+    """The rows of `frame` for the bounds that are otherwise set up as the table's runs are.
+
+    Joint training is scored by this table's episodes, and `scored_episodes` is their number where that matters.
+    """
     runs = results.runs
     ours = results.settings[runs[(runs.table == table) & ~runs.is_bound].run_id.iloc[0]]
-    matching = set()
-    for bound in runs[runs.is_bound].drop_duplicates(CELL).to_dict("records"):
-        theirs = results.settings[bound["run_id"]]
-        free = ("seed", "buffer_size", *(["data.episodes"] if theirs["data.episodes"] == 1 else []))
-        free += ("method",) if theirs["buffer_size"] == 0 else ()  # at one learning rate, they are then the same
-        if all(key.startswith(free) or ours.get(key) == value for key, value in theirs.items()):
-            matching.add((bound["table"], bound["arm"]))
-    chosen = frame[np.array([key in matching for key in zip(frame.table, frame.arm, strict=True)]) & frame.is_bound]
-    return chosen.dropna(subset="mean").drop_duplicates("arm")
+    bounds, rows = frame[frame.is_bound], []
+    for place, row in zip(places(bounds), bounds.to_dict("records"), strict=True):
+        cell = results.cells[place]
+        if stands_beside(cell.settings, ours) and not np.isnan(row["mean"]):
+            row["scored_episodes"] = 0
+            if is_joint(cell.settings):
+                row.update(_scored_by_episodes(cell, ours["data.episodes"]).items())
+            rows.append(row)
+    return pd.DataFrame(rows, columns=[*frame.columns, "scored_episodes"]).drop_duplicates("arm")
 
 
 def metric_sheets(results: Results, metric: str) -> list[Sheet]:
@@ -74,9 +106,12 @@ def metric_sheets(results: Results, metric: str) -> list[Sheet]:
         notes = ["Percent, mean ± standard error over seeds. Bold: within the best one's standard error of the best."]
         if group.planned.max() == 1:
             notes = ["Percent. There is one seed, so there is no standard error. Bold: the best."]
-        bounds = bounds_for(results, frame, str(table)).to_dict("records")
-        notes += [f"With {row['arm']}: {_entry(row).text}." for row in bounds]
-        notes += ["Brackets count the seeds that have finished."] if (group.seeds < group.planned).any() else []
+        if not group.is_complete.all():
+            notes.append("A cell that lacks seeds is never bold, and the best is the best of the others.")
+        bounds = bounds_for(results, frame, str(table))
+        notes += [f"With {row['arm']}: {_entry(row).text}." for row in bounds.to_dict("records")]
+        notes += [scored_note(episodes) for episodes in bounds.scored_episodes if episodes]
+        notes += explanations([results.cells[place].marks for place in places(group) + places(bounds)])
         rows = [[Entry(str(size)), *(entries.get((size, arm), Entry("")) for arm in arms)] for size in sizes]
         sheets.append(
             Sheet(f"{metric} {table}", f"{METRIC_NAMES[metric]}: {table}", ["Buffer", *arms], rows, notes, group)
@@ -84,8 +119,13 @@ def metric_sheets(results: Results, metric: str) -> list[Sheet]:
     if metric == "faa" and len(bounded := frame[frame.is_bound]):
         rows = [[Entry(row["table"]), Entry(row["arm"]), _entry(row)] for row in bounded.to_dict("records")]
         title, notes = f"{METRIC_NAMES[metric]}: bounds", ["Percent, mean ± standard error over seeds."]
+        notes += bound_notes(results) + mark_notes(results, bounded)
         sheets.append(Sheet(f"{metric} bounds", title, ["Setting", "Bound", metric.upper()], rows, notes, bounded, 2))
     return sheets
+
+
+def bound_notes(results: Results) -> list[str]:
+    return joint_notes((results.settings[run_id], results.outcomes[run_id]) for run_id in results.runs.run_id)
 
 
 def pretraining_sheets(results: Results) -> list[Sheet]:
@@ -100,7 +140,7 @@ def pretraining_sheets(results: Results) -> list[Sheet]:
                 for (arm, size), of_arm in group.groupby(["arm", "buffer_size"], sort=False)
             ]
             title, columns = f"Accuracy by kind of class: {table}", ["Arm", "Buffer", *parts.values()]
-            sheets.append(Sheet(f"classes {table}", title, columns, rows, notes, group))
+            sheets.append(Sheet(f"classes {table}", title, columns, rows, notes + mark_notes(results, group), group))
     return sheets
 
 
@@ -108,12 +148,35 @@ def unfinished_sheets(results: Results) -> list[Sheet]:
     runs = results.runs[results.runs.status != "finished"]
     if runs.empty:
         return []
-    groups = runs.groupby([*CELL, "status", "failure"], sort=False).seed
+    groups = runs.groupby([*CELL, "status", "failure", "diverged"], sort=False).seed
     frame = groups.agg(lambda seeds: " ".join(map(str, seeds))).reset_index()
-    rows = [[Entry(str(value)) for value in row] for row in frame[[*CELL, "seed", "status", "failure"]].to_numpy()]
+    frame = frame[[*CELL, "status", "failure", "seed", "diverged"]]
+    rows = []
+    for row in frame.to_dict("records"):
+        status = "diverged" if row["diverged"] else row["status"]
+        texts = row["table"], row["arm"], row["buffer_size"], row["seed"], status, row["failure"]
+        rows.append([Entry(str(text)) for text in texts])
     columns = ["Setting", "Arm", "Buffer", "Seeds", "Status", "Why"]
     return [Sheet("unfinished", "Runs without a result", columns, rows, [], frame, len(columns))]
 
 
+def _seed_lists(frame: pd.DataFrame, runs: pd.DataFrame) -> list[str]:
+    """For each cell of `frame`, the seeds that it has among `runs`."""
+    seeds = runs.groupby(CELL).seed.agg(lambda of_cell: " ".join(map(str, sorted(of_cell)))).to_dict()
+    return [seeds.get(place, "") for place in places(frame)]
+
+
+def _scored_by_episodes(joint: Cell, episodes: int) -> dict[str, Any]:
+    """Its mean and standard error by so many episodes, or nothing if they are what the cell has already."""
+    finished = [outcome for outcome in joint.outcomes.values() if outcome.status == "finished"]
+    scores = [accuracy_by_episodes(run.class_hits, run.class_tests, episodes) for run in finished]
+    if all(score is None for score in scores):
+        return {}
+    values = pd.Series(
+        [run.metrics["faa"] if score is None else score for run, score in zip(finished, scores, strict=True)]
+    )
+    return {"mean": values.mean(), "stderr": values.sem(), "scored_episodes": episodes}
+
+
 def _entry(row: dict) -> Entry:
-    return Entry(cell_text(row["mean"], row["stderr"], row["seeds"], row["planned"]), bold=bool(row["bold"]))
+    return Entry(cell_text(row["mean"], row["stderr"], row["marks"]), bold=bool(row["bold"]))

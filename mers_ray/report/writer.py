@@ -12,9 +12,11 @@ from typing import Any
 import jinja2
 import matplotlib
 
+from mers_ray.common.errors import InputError
 from mers_ray.report import exemplars, figures
 from mers_ray.report.comparisons import comparison_sheets, gain_sheets
 from mers_ray.report.formats import Sheet, latex, latex_document, markdown
+from mers_ray.report.overview import forms_lines, summary_lines
 from mers_ray.report.paper import paper_sheets
 from mers_ray.report.results import Results
 from mers_ray.report.searches import search_plots, winner_sheets
@@ -30,6 +32,8 @@ ENDINGS = {"tables": ("md", "csv", "tex"), "figures": ("png", "pdf")}
 
 
 def write_report(results: Results, baseline: str | None = None) -> Path:
+    if results.folder is None:
+        raise InputError("a report is written into a sweep's folder, so load the sweep from there.")
     folder = results.folder / "report"
     with matplotlib.rc_context(RC):
         sections = {title: items for title, items in _sections(results, baseline) if items}
@@ -37,9 +41,11 @@ def write_report(results: Results, baseline: str | None = None) -> Path:
         shown = {title: [files.add(item) for item in items] for title, items in sections.items()}
     files.finish()
     template = jinja2.Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8"), autoescape=True)
-    _write(
-        folder / "index.html", template.render(name=results.name, summary=_summary(results), sections=shown).encode()
-    )
+    summary = summary_lines(results)
+    if (tables := len(_tables(results))) > MOST_TABLES_DRAWN:
+        summary.append(f"Figures cover the first {MOST_TABLES_DRAWN} of {tables} settings. Tables cover all.")
+    page = template.render(name=results.name, summary=summary, forms=forms_lines(results.folder), sections=shown)
+    _write(folder / "index.html", page.encode())
     return folder / "index.html"
 
 
@@ -70,28 +76,6 @@ def _sections(results: Results, baseline: str | None) -> Iterator[tuple[str, lis
 
 def _tables(results: Results) -> list[str]:
     return list(results.finished.table[~results.finished.is_bound].unique())
-
-
-def _summary(results: Results) -> list[str]:
-    """The first line describes, and the others warn."""
-    runs, settings = results.runs, list(results.settings.values())
-    if runs.empty:
-        return ["The search has not finished, so there are no runs on the test set yet."]
-    data = ", ".join(sorted({run["data"] for run in settings}))
-    lines = [
-        f"{len(results.finished):,} of {len(runs):,} runs have finished. Data: {data}. Seeds: {runs.seed.nunique()}."
-    ]
-    if len(results.finished) < len(runs):
-        failed = int((runs.status == "failed").sum())
-        missing = len(runs) - len(results.finished) - failed
-        lines.append(f"Failed: {failed:,}. Missing: {missing:,}. The last section lists them.")
-    if any(run["data.validation"] for run in settings):
-        lines.append("Runs with data.validation are scored on held-out training images, not on the test set.")
-    if len(_tables(results)) > MOST_TABLES_DRAWN:
-        lines.append(
-            f"Figures cover the first {MOST_TABLES_DRAWN} of {len(_tables(results))} settings. Tables cover all."
-        )
-    return lines
 
 
 class _Files:

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from mers_ray.results.metrics import METRICS, final_metrics
+from mers_ray.results.metrics import METRICS
+from mers_ray.results.outcome import PROVENANCE, Outcome, finished_outcome
 from mers_ray.results.prices import DOLLARS, Prices
 from mers_ray.store.files import atomic_write
 from mers_ray.store.records import RunRecord
@@ -41,11 +42,22 @@ def varying_keys(runs: Sequence[FlatSettings]) -> list[str]:
 
 
 def result_row(
-    settings: FlatSettings, record: RunRecord, prices: Prices, varying: Iterable[str] = ()
+    settings: FlatSettings, record: RunRecord, prices: Prices, adopted: Iterable[str] = ()
 ) -> dict[str, Any]:
-    shown = {key: settings.get(key, absent) for key, absent in ALWAYS_SHOWN.items()}
-    others, metrics = {key: cell_value(settings, key) for key in varying}, final_metrics(record)
-    return {"run_id": record.run_id, **shown, **others, **metrics, **prices.dollars(metrics)}
+    """The row of a finished run that stands alone, outside a sweep."""
+    return outcome_row(record.run_id, settings, finished_outcome(record, adopted), prices)
+
+
+def outcome_row(
+    run_id: str, settings: FlatSettings, outcome: Outcome, prices: Prices, varying: Iterable[str] = ()
+) -> dict[str, Any]:
+    shown, dollars = shown_settings(settings, varying), prices.dollars(outcome.metrics)
+    return {"run_id": run_id, **shown, **outcome.metrics, **dollars, **outcome.provenance()}
+
+
+def shown_settings(settings: FlatSettings, varying: Iterable[str]) -> dict[str, Any]:
+    always = {key: settings.get(key, absent) for key, absent in ALWAYS_SHOWN.items()}
+    return always | {key: cell_value(settings, key) for key in varying}
 
 
 def cell_value(settings: FlatSettings, key: str) -> Any:
@@ -55,7 +67,7 @@ def cell_value(settings: FlatSettings, key: str) -> Any:
 
 
 def write_results(path: Path, rows: Iterable[Mapping[str, Any]], varying: Iterable[str]) -> None:
-    write_csv(path, ["run_id", *ALWAYS_SHOWN, *varying, *METRICS, *DOLLARS], rows)
+    write_csv(path, ["run_id", *ALWAYS_SHOWN, *varying, *METRICS, *DOLLARS, *PROVENANCE], rows)
 
 
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:

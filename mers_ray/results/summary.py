@@ -1,44 +1,84 @@
-"""Means over seeds, by selector and buffer size. Runs that differ in anything else are never averaged."""
+"""Cells: the runs that differ in nothing but their seed. No other runs are ever averaged."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import sqrt
 from statistics import fmean, stdev
 
-from mers_ray.results.names import BufferSize, full_arm_name, table_name
+from mers_ray.results.bounds import stands_beside
+from mers_ray.results.marks import Marks, marked, marks_of
+from mers_ray.results.names import BufferSize, full_arm_name, is_bound, table_name
+from mers_ray.results.outcome import Outcome
 from mers_ray.results.rows import FlatSettings
+
+Place = tuple[str, str, BufferSize]  # table, arm and buffer size
 
 
 @dataclass
 class Cell:
-    values: dict[int, float] = field(default_factory=dict)  # by seed
-    missing: list[int] = field(default_factory=list)
+    settings: FlatSettings  # of its first run
+    outcomes: dict[int, Outcome] = field(default_factory=dict)  # by seed
+    expected: int = 0  # the most seeds that are planned for it or for an arm beside it
 
-    @property
-    def mean(self) -> float:
-        return fmean(self.values.values())
-
-    @property
-    def standard_error(self) -> float | None:
-        return stdev(self.values.values()) / sqrt(len(self.values)) if len(self.values) > 1 else None
+    @cached_property
+    def marks(self) -> Marks:
+        return marks_of([[outcome] for outcome in self.outcomes.values()], self.expected)
 
     def __str__(self) -> str:
-        text = f"{self.mean:.2f}" if self.values else "–"
-        text += "" if self.standard_error is None else f" ± {self.standard_error:.2f}"
-        return f"{text} ({len(self.values)} of {len(self.values) + len(self.missing)})" if self.missing else text
+        """Its final average accuracy."""
+        values = [outcome.metrics["faa"] for outcome in self.outcomes.values() if outcome.status == "finished"]
+        text = f"{fmean(values):.2f}" if values else "–"
+        if len(values) > 1:
+            text += f" ± {stdev(values) / sqrt(len(values)):.2f}"
+        return marked(text, self.marks)
 
 
 Table = dict[str, dict[BufferSize, Cell]]  # by arm, then by buffer size
 
 
-def summarise(runs: Iterable[tuple[FlatSettings, float | None]], varying: Sequence[str]) -> dict[str, Table]:
-    """A table for each method and each value of the other settings. None marks an unfinished run."""
-    tables: dict[str, Table] = defaultdict(lambda: defaultdict(lambda: defaultdict(Cell)))
-    for settings, value in runs:
-        cell = tables[table_name(settings, varying)][full_arm_name(settings, varying)][settings["buffer_size"]]
-        if value is None:
-            cell.missing.append(settings["seed"])
-        else:
-            cell.values[settings["seed"]] = value
-    return {name: {arm: dict(cells) for arm, cells in table.items()} for name, table in tables.items()}
+def group_cells(runs: Iterable[tuple[Place, FlatSettings, Outcome]]) -> dict[Place, Cell]:
+    cells: dict[Place, Cell] = {}
+    for place, settings, outcome in runs:
+        cells.setdefault(place, Cell(settings)).outcomes[settings["seed"]] = outcome
+    _expect_seeds(cells)
+    return cells
+
+
+def summarise(runs: Iterable[tuple[FlatSettings, Outcome]], varying: Sequence[str]) -> dict[str, Table]:
+    """A table for each method and each value of the other settings."""
+    placed = [
+        ((table_name(settings, varying), full_arm_name(settings, varying), settings["buffer_size"]), settings, outcome)
+        for settings, outcome in runs
+    ]
+    tables: dict[str, Table] = {}
+    for (table, arm, size), cell in group_cells(placed).items():
+        tables.setdefault(table, {}).setdefault(arm, {})[size] = cell
+    return tables
+
+
+def compared_marks(cells: Sequence[Cell]) -> Marks:
+    """The marks of a comparison of these cells, seed by seed."""
+    seeds = sorted({seed for cell in cells for seed in cell.outcomes})
+    absent = Outcome(status="missing")
+    by_seed = [[cell.outcomes.get(seed, absent) for cell in cells] for seed in seeds]
+    return marks_of(by_seed, max(cell.expected for cell in cells))
+
+
+def _expect_seeds(cells: Mapping[Place, Cell]) -> None:
+    """A bound is held to the seeds of the arms that it stands beside, but its own extra seeds bind no arm."""
+    arms_by_table = defaultdict(list)
+    for (table, _, _), cell in cells.items():
+        cell.expected = len(cell.outcomes)
+        if not is_bound(cell.settings):
+            arms_by_table[table].append(cell)
+    for arms in arms_by_table.values():
+        most = max(len(cell.outcomes) for cell in arms)
+        for cell in arms:
+            cell.expected = most
+    for bound in (cell for cell in cells.values() if is_bound(cell.settings)):
+        examples = [arms[0] for arms in arms_by_table.values()]
+        beside = [cell for cell in examples if stands_beside(bound.settings, cell.settings)]
+        rivals = beside or examples or list(cells.values())
+        bound.expected = max(cell.expected for cell in (bound, *rivals))

@@ -3,16 +3,8 @@
 import json
 import os
 import re
-import sqlite3
-from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING
-from urllib.parse import quote, unquote, urlsplit
-
-from filelock import FileLock
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
+from urllib.parse import quote
 
 QUIET = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -37,44 +29,8 @@ def without_credentials(text: str) -> str:
     return re.sub(r"(?i)\b(password|pwd|token)=[^&\s]*", r"\1=…", text)
 
 
-def open_client(out: Path) -> "MlflowClient":
-    os.environ.update(QUIET)
-    # The driver tries again by itself, and MLflow's own retries would hold it up for minutes.
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
-    uri = tracking_uri(out)
-    if is_server(uri) and (parts := urlsplit(uri)).username:
-        # Out of the URI, which MLflow repeats in its messages.
-        os.environ["MLFLOW_TRACKING_USERNAME"] = unquote(parts.username or "")
-        os.environ["MLFLOW_TRACKING_PASSWORD"] = unquote(parts.password or "")
-        uri = without_credentials(uri)
-    from mlflow import MlflowClient
-
-    with FileLock(out / "mlflow.lock"):  # two processes that create the database at once corrupt it
-        client = MlflowClient(uri)
-        if not os.environ.get("MLFLOW_TRACKING_URI"):
-            _follow_move(out)
-    return client
-
-
 def artifact_location(out: Path, name: str) -> str:
     return (out.resolve() / "artifacts" / name).as_uri()
-
-
-def _follow_move(out: Path) -> None:
-    """MLflow keeps absolute paths to artifacts, and has no call that changes them when the folder moves."""
-    with closing(sqlite3.connect(out / "mlflow.db", timeout=60)) as database, database:
-        for number, name, stored in database.execute(
-            "SELECT experiment_id, name, artifact_location FROM experiments"
-        ).fetchall():
-            if stored != (here := artifact_location(out, name)) and stored.endswith(
-                f"/artifacts/{here.rpartition('/')[2]}"
-            ):
-                database.execute("UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?", (here, number))
-                database.execute(
-                    "UPDATE runs SET artifact_uri = ? || '/' || run_uuid || '/artifacts' WHERE experiment_id = ?",
-                    (here, number),
-                )
 
 
 def runs_page(server: str, experiment_id: str) -> str:

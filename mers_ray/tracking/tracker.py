@@ -60,14 +60,22 @@ class Tracker:
             if self._mirror is None:
                 self._mirror = Mirror(self._out, self._roster)
                 self.experiment_id = self._mirror.experiment_id
-            for run_id in dict.fromkeys(due):
-                self._mirror.update(run_id, run_id in self._active())
-            self._mirror.update_searches()
-            self.problem = None
+            errors = self._mirror.update(dict.fromkeys(due), self._active())
+            failed_uploads = self._mirror.upload_artifacts()
         except Exception as error:
+            errors, failed_uploads = [error], []
+        if errors:
             # What MLflow holds is unknown now, so the next try reads it again and checks every run.
-            was_well, self._mirror, self.problem = not self.problem, None, without_credentials(one_line(error))[:400]
-            if was_well and not self._stop.is_set():
-                self._warn(f"MLflow is behind ({self.problem}). The runs go on, and it is tried again.")
-            log.warning("MLflow is behind: %s", self.problem)
+            self._mirror = None
             self.changed(*self._run_ids)
+            self._report(one_line(errors[0]))
+        elif failed_uploads:
+            self._report(f"it has every run's numbers, but artifacts failed to upload: {one_line(failed_uploads[0])}")
+        else:
+            self.problem = None
+
+    def _report(self, problem: str) -> None:
+        was_well, self.problem = not self.problem, without_credentials(problem)[:400]
+        if was_well and not self._stop.is_set():
+            self._warn(f"MLflow is behind ({self.problem}). The runs go on, and it is tried again.")
+        log.warning("MLflow is behind: %s", self.problem)

@@ -4,8 +4,8 @@ import sys
 from contextlib import contextmanager
 
 from mers_ray import sweep
-from mers_ray.tracking.location import open_client
-from mers_ray.tracking.mirror import all_runs
+from mers_ray.tracking.client import all_runs
+from mers_ray.tracking.experiments import open_client
 
 
 def run_sweep(path, out, *options):

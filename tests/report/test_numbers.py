@@ -11,6 +11,7 @@ from mers_ray.report.paper import paper_sheets
 from mers_ray.report.results import assemble
 from mers_ray.report.statistics import holm, paired
 from mers_ray.report.tables import metric_sheets, unfinished_sheets
+from mers_ray.results.outcome import Outcome
 from mers_ray.results.roster import Roster
 from tests.support import ROOT, plan_of, write_sweep
 
@@ -18,14 +19,16 @@ from tests.support import ROOT, plan_of, write_sweep
 def results_of(plan, faa):
     """`faa` maps a run's settings to its accuracy, to "failed", or to None if it is missing."""
     planned = {str(index): run.config.settings for index, run in enumerate(plan.runs)}
-    tracked = {
-        run_id: {"status": "failed", "failure": "why"}
-        if value == "failed"
-        else {"status": "finished", "faa": value, "aaa": 50}
-        for run_id, settings in planned.items()
-        if (value := faa(settings)) is not None
-    }
-    return assemble(Roster(name="name", runs=planned), Path(), tracked)
+    outcomes = {}
+    for run_id, settings in planned.items():
+        value = faa(settings)
+        if value is None:
+            outcomes[run_id] = Outcome(status="missing")
+        elif value == "failed":
+            outcomes[run_id] = Outcome(status="failed", failure="why")
+        else:
+            outcomes[run_id] = Outcome(status="finished", metrics={"faa": value, "aaa": 50})
+    return assemble(Roster(name="name", runs=planned), Path(), outcomes, [])
 
 
 @pytest.fixture
@@ -45,7 +48,7 @@ def by_hand(tmp_path):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_paired_statistics_match_scipy(seed):
-    first, second = np.random.default_rng(seed).normal(size=(2, 2 + seed))
+    first, second = np.random.default_rng(seed).normal(size=(2, 3 + seed))
     ours, theirs = paired(first - second), stats.ttest_rel(first, second)
     assert (ours.p, ours.low, ours.high) == pytest.approx((theirs.pvalue, *theirs.confidence_interval()))
 
@@ -53,7 +56,7 @@ def test_paired_statistics_match_scipy(seed):
 def test_paired_statistics_by_hand():
     outcome = paired([3, 4, 5])  # the error is 1/√3, and t at 2 degrees of freedom is 4.303
     assert (outcome.difference, outcome.high, outcome.p) == pytest.approx((4, 6.484, 0.0202), abs=1e-3)
-    assert (paired([0, 0]).p, paired([2]).difference) == (1, 2)
+    assert paired([2]).difference == 2
     assert np.isnan([paired([2]).low, paired([2]).p, paired([]).difference]).all()
 
 
@@ -65,7 +68,7 @@ def test_holm_by_hand():
 def test_the_table_shows_bold_missing_seeds_and_bounds(by_hand):
     assert paper_table(by_hand).loc[8].tolist() == ["22.00 ± 1.15", "27.00 (1 of 3)", "26.00 ± 1.73", "27.00 ± 2.08"]
     frame = cells(by_hand).set_index("arm")
-    assert list(frame.index[frame.bold]) == ["herding(model)", "maxherding(model)", "maxherding(model+simclr)"]
+    assert list(frame.index[frame.bold]) == ["maxherding(model)", "maxherding(model+simclr)"]
     assert frame.loc["herding(model)", ["failed_seeds", "missing_seeds"]].tolist() == ["0", "2"]
     assert "With no replay: 10.00 ± 0.58." in metric_sheets(by_hand, "faa")[0].notes
     assert [[entry.text for entry in row[3:]] for row in unfinished_sheets(by_hand)[0].rows] == [

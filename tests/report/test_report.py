@@ -12,6 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 from mers_ray.report import __main__ as report
 from mers_ray.report import load
 from mers_ray.report.formats import Entry, Sheet, markdown
+from mers_ray.tracking.location import tracking_uri
 from tests.commands.helpers import run_sweep, serving_ui, tracked
 from tests.support import ROOT, TINY_SSL, read_rows, require, write_sweep
 
@@ -113,10 +114,13 @@ def test_the_latex_compiles_and_names_stay_text(folder, tmp_path):
         ("ablations", "FAA points against maxherding(model+simclr) sigma=episode"),
     ],
 )
-def test_the_analysis_scripts(script, expected, folder, capsys, monkeypatch):
-    monkeypatch.setattr(sys, "argv", [script, str(folder)])
-    runpy.run_path(str(ROOT / "analysis" / f"{script}.py"))
-    assert expected in capsys.readouterr().out
+def test_the_analysis_scripts_read_a_folder_or_mlflow(script, expected, folder, capsys, monkeypatch):
+    printed = []
+    for arguments in [str(folder)], [NAME, "--tracking-uri", tracking_uri(folder.parent)]:
+        monkeypatch.setattr(sys, "argv", [script, *arguments])
+        runpy.run_path(str(ROOT / "analysis" / f"{script}.py"))
+        printed.append(capsys.readouterr().out)
+    assert expected in printed[0] and printed[0] == printed[1]
 
 
 def test_the_notebook_example(folder, tmp_path, capsys):
@@ -125,12 +129,10 @@ def test_the_notebook_example(folder, tmp_path, capsys):
     assert "maxherding(model+simclr) sigma=1" in capsys.readouterr().out and len(names["gains"]) == 2 * 2 * 3
 
 
-def test_artifacts_follow_a_moved_folder(folder, tmp_path):
-    out = shutil.copytree(folder.parent, tmp_path / "moved")
-    client, runs = tracked(out, NAME)
+def test_a_run_has_its_artifacts_and_its_provenance(folder, tmp_path):
+    client, runs = tracked(folder.parent, NAME)
     row = read_rows(folder / "results.csv")[-1]
     run = runs[row["run_id"]]
-    assert run.info.artifact_uri.startswith(out.as_uri())
     assert [file.path for file in client.list_artifacts(run.info.run_id)] == [
         "config.json",
         "exemplars.png",

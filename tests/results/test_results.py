@@ -1,6 +1,7 @@
 import pytest
 
 from mers_ray.results.metrics import average_accuracies, final_metrics, forgetting
+from mers_ray.results.outcome import Outcome
 from mers_ray.results.rows import varying_keys, write_csv
 from mers_ray.results.summary import summarise
 from mers_ray.store.records import EpisodeRecord, RunRecord
@@ -42,7 +43,8 @@ def test_a_column_for_each_setting_that_varies(grid, columns, tmp_path):
 def test_only_seeds_are_averaged_and_missing_ones_show(tmp_path):
     runs = settings_of(tmp_path, {"train.epochs": [1, 2], "selector.sigma": [1, 2], "seed": [0, 1, 2]})
     values = [1, 2, 6, 1, 2, None, 5, None, None, None, None, None]
-    tables = summarise(zip(runs, values, strict=True), varying_keys(runs))
+    outcomes = [Outcome(status="finished", metrics={"faa": value}) if value else Outcome() for value in values]
+    tables = summarise(zip(runs, outcomes, strict=True), varying_keys(runs))
     assert {name: {arm: str(cells[8]) for arm, cells in table.items()} for name, table in tables.items()} == {
         "er_ace, train.epochs=1": {
             "maxherding(model) sigma=1": "3.00 ± 1.53",

@@ -1,0 +1,69 @@
+"""Which runs a bound stands beside, and how joint training is scored so that it can be compared with them.
+
+A run's accuracy is the mean over its episodes' test sets. Joint training has one episode, so by itself it would give
+every test image the same weight. Where the episodes' test sets differ in size, that is another measure.
+"""
+
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+from mers_ray.results.names import is_bound
+from mers_ray.results.outcome import Outcome
+from mers_ray.results.rows import FlatSettings
+
+
+def stands_beside(bound: FlatSettings, run: FlatSettings) -> bool:
+    """Whether the bound is set up as the run is, but for what makes it a bound."""
+    free = ["seed", "buffer_size"]
+    if bound["data.episodes"] == 1:
+        free.append("data.episodes")
+    if bound["buffer_size"] == 0:
+        free.append("method")  # without replay and at one learning rate, all methods are the same
+    return all(run.get(key) == value or key.startswith(tuple(free)) for key, value in bound.items())
+
+
+def is_joint(settings: FlatSettings) -> bool:
+    return is_bound(settings) and settings["data.episodes"] == 1
+
+
+def episodes_beside(joint: FlatSettings, runs: Iterable[FlatSettings]) -> int | None:
+    """The number of episodes of the runs that joint training is compared with, if they all have the same."""
+    data = {key: value for key, value in joint.items() if key.split(".")[0] == "data" and key != "data.episodes"}
+    on_same_data = [run for run in runs if run["data.episodes"] > 1 and data.items() <= run.items()]
+    # Joint training may have its own epochs or learning rate, and then no run is set up just as it is.
+    compared = [run for run in on_same_data if stands_beside(joint, run)] or on_same_data
+    counts = {run["data.episodes"] for run in compared}
+    return counts.pop() if len(counts) == 1 else None
+
+
+def accuracy_by_episodes(class_hits: Sequence[int], class_tests: Sequence[int], episodes: int) -> float | None:
+    """What a run of so many episodes would score with these predictions. None if pooling the images gives the same."""
+    hits, tests = [0] * episodes, [0] * episodes
+    for place, (class_hit, class_test) in enumerate(zip(class_hits, class_tests, strict=True)):
+        episode = place * episodes // len(class_tests)  # as data/scenario.py deals the classes out
+        hits[episode] += class_hit
+        tests[episode] += class_test
+    if len(set(tests)) == 1:
+        return None
+    return fmean(100 * hit / test for hit, test in zip(hits, tests, strict=True))
+
+
+def joint_notes(runs: Iterable[tuple[FlatSettings, Outcome]]) -> list[str]:
+    """How joint training was scored, where that makes a difference."""
+    notes = set()
+    for settings, outcome in runs:
+        if outcome.scored_episodes:
+            notes.add(scored_note(outcome.scored_episodes))
+        elif is_joint(settings) and len(set(outcome.class_tests)) > 1:
+            notes.add(
+                "The classes' test sets differ in size. Joint training's own number gives every test image the same "
+                "weight, while a run of several episodes gives every episode the same weight."
+            )
+    return sorted(notes)
+
+
+def scored_note(episodes: int) -> str:
+    return (
+        f"The episodes' test sets differ in size, so joint training is scored as the runs beside it are: "
+        f"by the mean over their {episodes} episodes."
+    )

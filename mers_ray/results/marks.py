@@ -1,0 +1,84 @@
+"""What a reader has to know about a mean or a comparison before trusting it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from mers_ray.results.outcome import CONDITIONS, Outcome
+
+
+@dataclass(frozen=True)
+class Marks:
+    seeds: int  # that have a result
+    expected: int  # as many as are planned, or as the arms beside it have, if that is more
+    diverged: int
+    conditions: dict[str, list[str]]  # the values that its runs had
+    adopted: list[str]
+
+    @property
+    def is_complete(self) -> bool:
+        return self.seeds == self.expected
+
+    @property
+    def mixed(self) -> list[str]:
+        return [key for key, values in self.conditions.items() if len(values) > 1]
+
+    def __str__(self) -> str:
+        """Such as `1 of 5, 4 diverged`, and empty if there is nothing to say."""
+        words = []
+        if not self.is_complete:
+            words.append(f"{self.seeds} of {self.expected}")
+        if self.diverged:
+            words.append(f"{self.diverged} diverged")
+        if self.mixed:
+            words.append(f"mixed {' and '.join(self.mixed)}")
+        if self.adopted:
+            words.append("adopted")
+        return ", ".join(words)
+
+
+def marks_of(seeds: Sequence[Sequence[Outcome]], expected: int) -> Marks:
+    """`seeds` has, for each seed, the one run of a mean or the runs that are compared."""
+    finished = [runs for runs in seeds if all(run.status == "finished" for run in runs)]
+    used = [run for runs in finished for run in runs]
+    return Marks(
+        seeds=len(finished),
+        expected=expected,
+        diverged=sum(any(run.diverged for run in runs) for runs in seeds),
+        conditions=_all_values(run.conditions for run in used),
+        adopted=sorted({part for run in used for part in run.adopted}),
+    )
+
+
+def marked(text: str, marks: Marks | str) -> str:
+    return f"{text} ({marks})" if str(marks) else text
+
+
+def explanations(all_marks: Sequence[Marks]) -> list[str]:
+    """The notes under a table whose cells have these marks."""
+    notes = []
+    if not all(marks.is_complete for marks in all_marks):
+        notes.append("Brackets count the seeds that have a result, out of the most that an arm beside it should have.")
+    if any(marks.diverged for marks in all_marks):
+        notes.append("Where seeds diverged, the number is that of the survivors alone, which may flatter the arm.")
+    notes += conditions_notes(all_marks)
+    if adopted := sorted({part for marks in all_marks for part in marks.adopted}):
+        notes.append(f"Adopted: computed before a change to {', '.join(adopted)}, and kept with --adopt.")
+    return notes
+
+
+def conditions_notes(all_marks: Iterable[Marks]) -> list[str]:
+    """Cells may differ from each other even if none is mixed in itself."""
+    conditions = _all_values(marks.conditions for marks in all_marks)
+    mixed = [f"{key} ({', '.join(values)})" for key, values in conditions.items() if len(values) > 1]
+    if not mixed:
+        return []
+    return [f"These runs have mixed {' and '.join(mixed)}, which can change a result as much as another seed does."]
+
+
+def _all_values(all_conditions: Iterable[dict[str, list[str]]]) -> dict[str, list[str]]:
+    found: dict[str, set[str]] = defaultdict(set)
+    for conditions in all_conditions:
+        for key, values in conditions.items():
+            found[key].update(values)
+    return {key: sorted(found[key]) for key in CONDITIONS}

@@ -1,0 +1,84 @@
+"""A client for MLflow, and the calls that have to be made in pages or in batches."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
+
+from mers_ray.tracking.location import QUIET, is_server, without_credentials
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Experiment, Metric, Run
+
+MOST_METRICS, MOST_PARAMS, MOST_TAGS = 800, 100, 100  # in one request
+USERNAME, PASSWORD = "MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD"
+
+
+def connect(uri: str) -> "MlflowClient":
+    os.environ.update(QUIET)
+    # The driver tries again by itself, and MLflow's own retries would hold it up for minutes.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
+    if is_server(uri) and (parts := urlsplit(uri)).username:
+        # Out of the URI, which MLflow repeats in its messages.
+        os.environ[USERNAME] = unquote(parts.username or "")
+        os.environ[PASSWORD] = unquote(parts.password or "")
+        uri = without_credentials(uri)
+    from mlflow import MlflowClient
+
+    return MlflowClient(uri)
+
+
+@contextmanager
+def connected(uri: str) -> Iterator["MlflowClient"]:
+    """For a notebook, which may go on to another server. That one must not be sent this one's password."""
+    before = {name: os.environ[name] for name in (USERNAME, PASSWORD) if name in os.environ}
+    try:
+        yield connect(uri)
+    finally:
+        for name in USERNAME, PASSWORD:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+def all_runs(client: "MlflowClient", experiment_id: str, query: str = "", deleted_too: bool = False) -> Iterator["Run"]:
+    from mlflow.entities import ViewType
+
+    view, token = ViewType.ALL if deleted_too else ViewType.ACTIVE_ONLY, None
+    while True:
+        page = client.search_runs([experiment_id], query, view, page_token=token)
+        yield from page
+        if not (token := page.token):
+            return
+
+
+def all_experiments(client: "MlflowClient") -> Iterator["Experiment"]:
+    token = None
+    while True:
+        page = client.search_experiments(page_token=token)
+        yield from page
+        if not (token := page.token):
+            return
+
+
+def log_params(client: "MlflowClient", mlflow_id: str, values: Mapping[str, str]) -> None:
+    from mlflow.entities import Param
+
+    params = [Param(key, value) for key, value in values.items()]
+    for start in range(0, len(params), MOST_PARAMS):
+        client.log_batch(mlflow_id, params=params[start : start + MOST_PARAMS])
+
+
+def log_metrics(client: "MlflowClient", mlflow_id: str, metrics: Sequence["Metric"]) -> None:
+    for start in range(0, len(metrics), MOST_METRICS):
+        client.log_batch(mlflow_id, metrics=metrics[start : start + MOST_METRICS])
+
+
+def log_tags(client: "MlflowClient", mlflow_id: str, values: Mapping[str, str]) -> None:
+    from mlflow.entities import RunTag
+
+    tags = [RunTag(key, value) for key, value in values.items()]
+    for start in range(0, len(tags), MOST_TAGS):
+        client.log_batch(mlflow_id, tags=tags[start : start + MOST_TAGS])

@@ -1,0 +1,87 @@
+"""Keeping artifacts within reach when the output folder moves.
+
+MLflow fixes the absolute path of an experiment's artifacts when it is made, and has no call that changes it. So the
+experiment is set aside under another name, and its runs are copied to a new one. An interrupted move carries on.
+"""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from mers_ray.tracking.client import all_runs, log_metrics, log_params, log_tags
+from mers_ray.tracking.location import artifact_location
+from mers_ray.tracking.tags import ARTIFACTS_TAG, PARENT_TAG, SWEEP_TAG
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Experiment, Run
+
+SET_ASIDE = ".moved"  # no sweep's name starts with a dot
+SOURCE_TAG = "mlflow.mers_ray.copied_from"
+
+
+def sweep_name(experiment: "Experiment") -> str:
+    return experiment.tags.get(SWEEP_TAG) or _own_name(experiment)
+
+
+def follow_move(client: "MlflowClient", out: Path, experiment: "Experiment") -> None:
+    name, here = _own_name(experiment), artifact_location(out, sweep_name(experiment))
+    if not experiment.name.startswith(SET_ASIDE):
+        if not _has_moved(experiment.artifact_location, here):
+            return
+        client.rename_experiment(experiment.experiment_id, f"{SET_ASIDE} {experiment.experiment_id} {name}")
+    begun = client.get_experiment_by_name(name)
+    target = begun.experiment_id if begun else client.create_experiment(name, here, experiment.tags)
+
+    copies = {run.data.tags.get(SOURCE_TAG): run.info.run_id for run in all_runs(client, target)}
+    runs = list(all_runs(client, experiment.experiment_id))
+    runs.sort(key=lambda run: PARENT_TAG in run.data.tags)  # a search before its trials
+    for run in runs:
+        source = run.info.run_id
+        if source in copies:  # an interrupted move left it, perhaps half made
+            client.delete_run(copies[source])
+        copies[source] = _copy_run(client, run, target, copies.get(run.data.tags.get(PARENT_TAG, "")))
+        files = _path(here) / source
+        if files.is_dir():
+            shutil.copytree(files, _path(here) / copies[source], dirs_exist_ok=True)
+        elif ARTIFACTS_TAG in run.data.tags:  # they were left behind, so the next sweep uploads them again
+            client.delete_tag(copies[source], ARTIFACTS_TAG)
+        client.delete_run(source)
+        shutil.rmtree(files, ignore_errors=True)
+    client.delete_experiment(experiment.experiment_id)
+
+
+def _copy_run(client: "MlflowClient", run: "Run", experiment_id: str, parent: str | None) -> str:
+    """With all that the user has added to it, such as a description."""
+    source = run.info.run_id
+    copy = client.create_run(experiment_id, run.info.start_time, {SOURCE_TAG: source}, run.info.run_name).info.run_id
+    log_params(client, copy, run.data.params)
+    log_metrics(client, copy, [point for key in run.data.metrics for point in client.get_metric_history(source, key)])
+    if run.info.status != "RUNNING":
+        client.set_terminated(copy, run.info.status, run.info.end_time)
+    tags = {**run.data.tags, SOURCE_TAG: source}
+    if parent:
+        tags[PARENT_TAG] = parent
+    log_tags(client, copy, tags)
+    return copy
+
+
+def _own_name(experiment: "Experiment") -> str:
+    """Its name before it was set aside."""
+    return experiment.name.removeprefix(f"{SET_ASIDE} {experiment.experiment_id} ")
+
+
+def _has_moved(stored: str, here: str) -> bool:
+    was_in_a_folder = stored.startswith("file:") and stored.split("/")[-2:] == here.split("/")[-2:]
+    if stored == here or not was_in_a_folder:
+        return False
+    with suppress(OSError):  # the old path may still lead here, by a link or a second mount
+        return not _path(stored).samefile(_path(here))
+    return True
+
+
+def _path(uri: str) -> Path:
+    return Path(url2pathname(urlsplit(uri).path))

@@ -1,0 +1,14 @@
+"""The names of the tags by which experiments and runs are found."""
+
+# Of an experiment.
+SWEEP_TAG = "mers_ray.sweep"  # the sweep's name
+FOLDER_TAG = "mers_ray.folder"  # the id of the output folder that writes it
+PLACE_TAG = "mers_ray.place"  # that folder's host and path, for people
+
+# Of a run.
+ID_TAG = "run_id"
+CURRENT_TAG = "current"  # false once the sweep's file or code no longer gives this run
+PARENT_TAG = "mlflow.parentRunId"
+STATE_TAG = "mers_ray.logged"  # its status and how many episodes have been sent
+CONTENT_TAG = "mers_ray.content"  # a hash of those episodes. Release 0.2.0 did not write it
+ARTIFACTS_TAG = "mers_ray.artifacts"  # set once they are uploaded
