@@ -1,0 +1,66 @@
+"""Output folders whose runs have made-up accuracies, so that the right table is known."""
+
+import io
+import time
+
+from mers_ray.results.roster import Roster, write_roster
+from mers_ray.store.files import digest
+from mers_ray.store.folder import Store
+from mers_ray.store.records import EpisodeRecord, RunRecord
+from tests.support import plan_of, write_sweep
+
+ENVIRONMENT = {"threads": "1", "device": "cpu", "torch": "2.11.0"}
+
+
+def roster_of(out, base=None, name="sweep", **top):
+    """The roster of a real sweep file. It is written to `out/NAME`."""
+    plan = plan_of(write_sweep(out.parent, base, **top))
+    runs = {f"{digest(run.config.settings)}-0": run.config.settings for run in plan.runs}
+    roster = Roster(name=name, runs=runs, prices=plan.prices)
+    write_roster(out / name, roster)
+    return roster
+
+
+def save_run(out, run_id, settings, value, environment=None, **fields):
+    """`value` is the accuracy on every test set, or "diverged", "failed", "begun", or None for no trace of the run."""
+    if value is None:
+        return
+    store, has_result = Store(out), not isinstance(value, str)
+    count = settings["data.episodes"] if has_result else 1
+    episodes = [
+        EpisodeRecord(
+            accuracy=[value if has_result else 50] * (t + 1),
+            train_flops=10**9,
+            iterations=4,
+            stored_bytes=512,
+            finished_at=time.time(),
+        )
+        for t in range(count)
+    ]
+    content = {"code": {"learner": "1"}, "data": "", "classes": [], "started_at": time.time(), "episodes": episodes}
+    environment = ENVIRONMENT | (environment or {})
+    store.save_record(RunRecord(run_id=run_id, settings=settings, environment=environment, **content | fields))
+    if value in ("diverged", "failed"):
+        store.save_failure(run_id, f"it {value}", "", diverged=value == "diverged")
+
+
+def save_runs(out, roster, values):
+    """`values` has, for each selector, a value for each seed."""
+    for run_id, settings in roster.runs.items():
+        save_run(out, run_id, settings, values[settings.get("selector")][settings["seed"]])
+
+
+def find(roster, **wanted):
+    """The id and settings of the first run that has these settings."""
+    return next(run for run in roster.runs.items() if wanted.items() <= run[1].items())
+
+
+def terminal(out, roster):
+    """What a sweep prints at its end, with single spaces. It writes results.csv too."""
+    from mers_ray.cli.outputs import Outputs
+    from mers_ray.cli.terminal import make_console
+
+    outputs, text = Outputs(out, roster), io.StringIO()
+    outputs.begin()
+    outputs.print_results(make_console(text), list(roster.runs))
+    return " ".join(text.getvalue().split())
