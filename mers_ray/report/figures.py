@@ -21,6 +21,7 @@ from mers_ray.results.marks import marked
 from mers_ray.results.names import full_arm_name
 
 MOST_PANELS = 12
+DAGGERED = "With †"  # a star would be read as significance
 ABLATED = re.compile(r"selector\.(delta|sigma|alpha).*")
 BOUND_LINES = {"no replay": ":", "joint training": "--", "unlimited memory": "-."}
 BARS = "Bars are one standard error over seeds, and a point without one has a single seed."
@@ -118,10 +119,10 @@ def matrices(view: View) -> Iterator[Plot]:
         every = 1 if len(mean) <= 12 else 5 * ceil(len(mean) / 30)
         labels = [str(episode) if episode % every == 0 else "" for episode in range(1, len(mean) + 1)]
         image = _heat_map(panel, mean, labels, labels, "{:.0f}" if len(mean) <= 10 else "", vmin=0, vmax=100)
-        title = wrapped(str(arm)) + (" *" if is_marked(view.results, group) else "")
+        title = wrapped(str(arm)) + (" †" if is_marked(view.results, group) else "")
         panel.set(title=title, xlabel="Test images of episode", ylabel="After episode", aspect="equal")
     figure.colorbar(image, ax=axes, label="Accuracy (%)", shrink=0.7)
-    add_legend(figure, view.notes(sizes_of(view.smallest), "Starred"))
+    add_legend(figure, view.notes(sizes_of(view.smallest), DAGGERED))
     yield Plot("matrix", "The accuracy matrix at the smallest buffer, as the mean over seeds.", figure)
 
 
@@ -171,7 +172,7 @@ def ablations(view: View) -> Iterator[Plot]:
         planned = view.planned[view.planned[key] != ""]
         add_legend(curves, figure_notes(view.results, planned))
         heat.colorbar(image, ax=heat_axes, label=label, shrink=0.8)
-        add_legend(heat, figure_notes(view.results, planned, "Starred"))
+        add_legend(heat, figure_notes(view.results, planned, DAGGERED))
         yield Plot(f"ablation {setting}", f"The effect of {setting}. {BARS}", curves)
         yield Plot(f"ablation {setting} heat map", f"The effect of {setting} at each buffer size.", heat)
 
@@ -190,7 +191,7 @@ def _heat_map(
     columns: list,
     rows: list,
     number: str,
-    starred: np.ndarray | None = None,
+    has_mark: np.ndarray | None = None,
     **limits: Any,
 ) -> Any:
     image = panel.imshow(values, cmap="viridis", aspect="auto", **limits)
@@ -199,6 +200,6 @@ def _heat_map(
     for (row, column), value in np.ndenumerate(values):
         if number and not np.isnan(value):
             colour = "black" if value > limits["vmin"] + 0.6 * (limits["vmax"] - limits["vmin"]) else "white"
-            text = number.format(value) + ("*" if starred is not None and starred[row, column] else "")
+            text = number.format(value) + ("†" if has_mark is not None and has_mark[row, column] else "")
             panel.text(column, row, text, ha="center", va="center", color=colour, fontsize=7)
     return image

@@ -22,7 +22,7 @@ def summary_lines(results: Results) -> list[str]:
     data = ", ".join(sorted({run["data"] for run in settings}))
     marks = [cell.marks for cell in results.cells.values()]
     fewest, most = min(cell.seeds for cell in marks), max(cell.seeds for cell in marks)
-    seeds = str(most) if fewest == most else f"from {fewest} to {most} in a cell"
+    seeds = str(most) if fewest == most else f"between {fewest} and {most} in a cell have a result"
     lines = [f"{len(finished):,} of {len(runs):,} runs have finished. Data: {data}. Seeds: {seeds}."]
     if len(finished) < len(runs):
         failed, missing = int((runs.status == "failed").sum()), int((runs.status == "missing").sum())

@@ -58,7 +58,9 @@ def explanations(all_marks: Sequence[Marks]) -> list[str]:
     """The notes under a table whose cells have these marks."""
     notes = []
     if not all(marks.is_complete for marks in all_marks):
-        notes.append("Brackets count the seeds that have a result, out of the most that an arm beside it should have.")
+        notes.append(
+            "Brackets count the seeds that have a result, out of those planned for it or for the arms beside it."
+        )
     if any(marks.diverged for marks in all_marks):
         notes.append("Where seeds diverged, the number is that of the survivors alone, which may flatter the arm.")
     notes += conditions_notes(all_marks)
@@ -73,7 +75,7 @@ def conditions_notes(all_marks: Iterable[Marks]) -> list[str]:
     mixed = [f"{key} ({', '.join(values)})" for key, values in conditions.items() if len(values) > 1]
     if not mixed:
         return []
-    return [f"These runs have mixed {' and '.join(mixed)}, which can change a result as much as another seed does."]
+    return [f"These runs have mixed {' and '.join(mixed)}. That alone can change results."]
 
 
 def _all_values(all_conditions: Iterable[dict[str, list[str]]]) -> dict[str, list[str]]:

@@ -96,7 +96,7 @@ def test_ablations_and_budgets_are_marked_too(out):
         save_run(out, run_id, settings, value)
     curves, heat_map = drawn(load(out / "sweep"), figures.ablations)
     assert (bars(curves), rings(curves)) == (pytest.approx([2]), [[1, 30]])
-    assert "11.0 30.0*" in text_of(heat_map) and "1 diverged" in text_of(heat_map)
+    assert "11.0 30.0†" in text_of(heat_map) and "1 diverged" in text_of(heat_map)
 
     roster = roster_of(out, BUDGETED, grid={"budget.iterations": [4, 8], "seed": [0, 1]})
     for (run_id, settings), value in zip(roster.runs.items(), [10, 12, 30, DIVERGED], strict=True):
@@ -115,7 +115,7 @@ def test_an_arm_with_fewer_seeds_than_the_others_is_marked(out):
     assert cells(results).bold.tolist() == [True, False, False]
     assert "With no replay: 10.00 ± 1.00 (2 of 4)." in metric_sheets(results, "faa")[0].notes
     assert "31.17 ± 0.60 (3 of 4)" in terminal(out, roster)
-    assert "Seeds: from 2 to 4 in a cell." in write_report(results).read_text(encoding="utf-8")
+    assert "Seeds: between 2 and 4 in a cell have a result." in write_report(results).read_text(encoding="utf-8")
     (row,) = comparison_sheets(results, "faa", None)[0].rows
     assert compare(results).p_holm[0] < 0.001 and not any(entry.bold for entry in row)
     assert [entry.text for entry in row[3:]] == ["+10.17 [+9.45, +10.88]", "below 0.001", "3 of 4"]
