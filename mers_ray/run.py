@@ -13,6 +13,7 @@ from mers_ray.cli.revision import Revision, add_revision_options, check_revision
 from mers_ray.cli.terminal import make_console
 from mers_ray.common.errors import InputError
 from mers_ray.common.hardware import set_up_torch, this_machine
+from mers_ray.jobs.adoption import adopted_parts
 from mers_ray.jobs.attempt import Attempt, record_failure
 from mers_ray.jobs.job import Job
 from mers_ray.jobs.status import finished_record, read_status
@@ -56,7 +57,7 @@ def _run(arguments: argparse.Namespace, revision: Revision) -> int:
     if not (record := finished_record(store, job)):
         print_failures(console, store, [job], [])
         return FAILED
-    print(json.dumps(result_row(job.config.settings, record, plan.prices)))
+    print(json.dumps(result_row(job.config.settings, record, plan.prices, adopted_parts(store, job, record.run_id))))
     return FINISHED
 
 

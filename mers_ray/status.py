@@ -9,8 +9,8 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from mers_ray.cli.command import FINISHED, exit_code, path_argument
-from mers_ray.cli.terminal import counted
 from mers_ray.common.errors import InputError
+from mers_ray.common.wording import counted
 from mers_ray.results.cleaning import Claim, Cleaner
 from mers_ray.results.names import run_name
 from mers_ray.results.roster import FILE, Roster, earlier_forms, output_folder, read_roster

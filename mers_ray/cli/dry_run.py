@@ -8,9 +8,10 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from mers_ray.cli.overview import print_plan
-from mers_ray.cli.terminal import counted, duration, make_console
+from mers_ray.cli.terminal import duration, make_console
 from mers_ray.cli.tuning import describe_searches, print_outdated_searches
 from mers_ray.common.hardware import Hardware
+from mers_ray.common.wording import counted
 from mers_ray.jobs.status import read_status
 from mers_ray.plan.forecast import forecast
 from mers_ray.plan.jobs import check, prepare, runs_with_data

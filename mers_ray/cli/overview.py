@@ -7,8 +7,8 @@ from pathlib import Path
 from rich.console import Console
 
 from mers_ray.cli.reasons import print_reasons
-from mers_ray.cli.terminal import counted
 from mers_ray.common.hardware import Hardware
+from mers_ray.common.wording import counted
 from mers_ray.data.decoded import source_key
 from mers_ray.data.summary import describe_data
 from mers_ray.jobs.job import Job

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from rich.console import Console
 
-from mers_ray.cli.terminal import counted
+from mers_ray.common.wording import counted
 from mers_ray.identity.release_0_2 import as_declared
 from mers_ray.identity.versions import is_declared
 from mers_ray.jobs.fixes import FIXES

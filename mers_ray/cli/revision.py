@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from rich.console import Console
 
 from mers_ray.cli.reasons import part_names
-from mers_ray.cli.terminal import counted
 from mers_ray.common.errors import InputError, suggest
+from mers_ray.common.wording import counted
 from mers_ray.jobs.adoption import Acceptance, adopt, unadopt
 from mers_ray.jobs.job import Job
 from mers_ray.jobs.migration import migrate

@@ -73,10 +73,6 @@ def command_line(module: str, *arguments: object) -> str:
     return shlex.join(map(str, [shown, "-m", module, *arguments]))
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"

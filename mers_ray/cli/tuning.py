@@ -6,7 +6,7 @@ from rich.console import Console
 
 from mers_ray.cli.reasons import explained, part_names
 from mers_ray.cli.revision import Revision
-from mers_ray.cli.terminal import counted
+from mers_ray.common.wording import counted
 from mers_ray.jobs.migration import migrate
 from mers_ray.plan.jobs import prepare
 from mers_ray.plan.planner import Plan

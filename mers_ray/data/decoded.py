@@ -11,11 +11,11 @@ import numpy as np
 from filelock import FileLock
 
 from mers_ray.common.errors import SettingError
+from mers_ray.common.wording import counted
 from mers_ray.data.base import SCENARIO_SETTINGS, Dataset, Splits, cache_folder
 from mers_ray.data.decoding import state_of_files, write_images
 from mers_ray.data.images import Findings, ImageFiles, combined
 from mers_ray.data.pixels import Images, open_images
-from mers_ray.data.wording import counted
 from mers_ray.identity.components import code_of
 from mers_ray.identity.versions import DECODING_VERSION
 from mers_ray.store.files import atomic_write, digest, read_json, write_json

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mers_ray.common.errors import SettingError
+from mers_ray.common.wording import counted, first_few
 from mers_ray.data.formats import has_image_ending, is_image, unreadable_format
-from mers_ray.data.wording import counted, first_few
 
 
 @dataclass

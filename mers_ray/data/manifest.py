@@ -15,13 +15,13 @@ from pydantic import field_validator
 
 from mers_ray.common.errors import suggest
 from mers_ray.common.registry import register
+from mers_ray.common.wording import counted
 from mers_ray.data.base import Dataset, Splits
 from mers_ray.data.formats import has_image_ending
 from mers_ray.data.images import as_one_size
 from mers_ray.data.split_column import SPLITS, find_split
 from mers_ray.data.table import Table, TableError
 from mers_ray.data.timestamps import parse_times
-from mers_ray.data.wording import counted
 
 COLUMNS = {
     "path": ("filepath", "file", "filename", "image", "imagepath"),

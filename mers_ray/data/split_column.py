@@ -9,8 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from mers_ray.common.wording import first_few
 from mers_ray.data.table import Table, TableError
-from mers_ray.data.wording import first_few
 
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),

@@ -1,8 +1,8 @@
 """What was found in a data set and what a run uses of it, in sentences for the first lines of a plan."""
 
+from mers_ray.common.wording import counted, first_few
 from mers_ray.data.base import Dataset
 from mers_ray.data.scenario import Scenario
-from mers_ray.data.wording import counted, first_few
 
 
 def describe_data(dataset: Dataset, scenario: Scenario) -> list[str]:

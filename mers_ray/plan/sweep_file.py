@@ -15,7 +15,14 @@ from mers_ray.plan.yaml_input import parse_yaml, read_yaml
 SHIPPED = Path(__file__).parents[1] / "sweeps"
 OWN_SECTIONS = ("resources", "prices", "search")  # no part of a run's settings
 FILE_KEYS = ("name", "extends", "plugins", "base", "grid", "include", "exclude", *OWN_SECTIONS)
-RESERVED_NAMES = ("store", "artifacts", "mlflow.db", "mlflow.lock", "ui.log")  # the output folder's own entries
+RESERVED_NAMES = (
+    "store",
+    "artifacts",
+    "mlflow.db",
+    "mlflow.id",
+    "mlflow.lock",
+    "ui.log",
+)  # the output folder's own entries
 LIST_VALUED = ("data.class_order", "jitter")  # where `--set KEY=[a, b]` is one value, not an axis
 
 Axes = dict[str, list[Entries]]

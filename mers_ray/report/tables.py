@@ -30,13 +30,13 @@ def cells(results: Results, metric: str = "faa") -> pd.DataFrame:
     marks = pd.DataFrame([mark_columns(results.cells[place].marks) for place in places(frame)], columns=MARK_COLUMNS)
 
     score = -frame["mean"] if metric == "forgetting" else frame["mean"]
-    score = score.where(marks.is_complete.astype(bool) & ~frame.is_bound)
+    score = score.where((frame.seeds == frame.planned) & ~frame.is_bound)  # survivors set no bar
     rivals = [frame.table, frame.buffer_size.astype(str)]
     best = score.groupby(rivals).transform("max")
     margin = frame.stderr.fillna(0).where(score == best).groupby(rivals).transform("max")
     if metric != "faa":  # one episode has no course to average over or to forget
         frame.loc[frame.arm == "joint training", ["mean", "stderr"]] = np.nan
-    frame["bold"] = score >= best - margin - 1e-9
+    frame["bold"] = (score >= best - margin - 1e-9) & marks.is_complete.astype(bool)
     frame["diverged_seeds"] = _seed_lists(frame, runs[runs.diverged])
     return pd.concat([frame, marks], axis="columns")
 

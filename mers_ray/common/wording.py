@@ -1,4 +1,4 @@
-"""Counts and lists, as they stand in sentences about the data."""
+"""Counts and lists, as they stand in sentences."""
 
 from collections.abc import Sequence
 
