@@ -16,7 +16,7 @@ from mers_ray.common.hardware import set_up_torch, this_machine
 from mers_ray.jobs.adoption import adopted_parts
 from mers_ray.jobs.attempt import Attempt, record_failure
 from mers_ray.jobs.job import Job
-from mers_ray.jobs.status import finished_record, read_status
+from mers_ray.jobs.status import finished_record
 from mers_ray.plan.jobs import prepare
 from mers_ray.plan.planner import Plan, make_plan
 from mers_ray.plan.stored import stored_jobs
@@ -43,8 +43,7 @@ def _run(arguments: argparse.Namespace, revision: Revision) -> int:
     check_revision(store, jobs, revision)
     if revision:
         prepare(plan, jobs)
-        revise(console, store, jobs, revision)
-    status = read_status(store, jobs)
+    status = revise(console, store, jobs, revision, arguments.out / plan.sweep.name)
     print_plan(console, plan, machines, arguments.out, jobs, status)
     if status.unfinished:
         prepare(plan, jobs)

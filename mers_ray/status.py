@@ -12,6 +12,7 @@ from mers_ray.cli.command import FINISHED, exit_code, path_argument
 from mers_ray.common.errors import InputError
 from mers_ray.common.wording import counted
 from mers_ray.results.cleaning import Claim, Cleaner
+from mers_ray.results.forms import describe_form
 from mers_ray.results.names import run_name
 from mers_ray.results.roster import FILE, Roster, earlier_forms, output_folder, read_roster
 from mers_ray.store.folder import Store
@@ -47,7 +48,7 @@ def _show(folder: Path, clean: bool, dropped: Sequence[str]) -> int:
         _show_sweep(store, read_roster(sweep))
         for form in earlier_forms(sweep):
             room = _alone(cleaner, cleaner.forms[form.resolve()])
-            print(f"  earlier form {form}: {_summary(store, read_roster(form))}.{room}")
+            print(f"  earlier form {form} ({describe_form(form)}): {_summary(store, read_roster(form))}.{room}")
     if not is_one_sweep:
         _show_lone_runs(store, cleaner)
     unclaimed = list(cleaner.unclaimed())

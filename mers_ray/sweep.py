@@ -31,7 +31,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if arguments.json and (arguments.estimate or not arguments.dry_run):
         parser.error("--json goes with --dry-run alone")
     if revision and (arguments.dry_run or arguments.estimate):
-        parser.error("--adopt, --unadopt and --rerun change the store, so they do not go with a dry run")
+        parser.error(
+            "--adopt, --unadopt and --rerun change the store, so they do not go with a dry run. "
+            "A plain --dry-run lists what --adopt would keep"
+        )
     return exit_code(lambda: _plan_and_run(arguments, revision))
 
 

@@ -18,6 +18,7 @@ from mers_ray.plan.jobs import check, prepare, runs_with_data
 from mers_ray.plan.planner import Plan
 from mers_ray.plan.stored import stored_jobs
 from mers_ray.plan.workload import count_sharing
+from mers_ray.results.forms import shown_runs
 from mers_ray.search.cells import make_cells
 from mers_ray.search.stored import open_searches
 from mers_ray.store.folder import Store
@@ -39,7 +40,7 @@ def dry_run(plan: Plan, machines: Sequence[Hardware], out: Path, as_json: bool, 
     with_data = plan.runs if with_timing else runs_with_data(plan)
     jobs, present = stored_jobs(plan, store, with_data), set(map(id, with_data))
     without_data = [run for run in plan.runs if id(run) not in present]
-    status = read_status(store, jobs)
+    status = read_status(store, jobs, shown_runs(out / plan.sweep.name))
     runs = len(jobs) + len(without_data)
     sharing = count_sharing(run.config for run in [*jobs.values(), *without_data])
     if as_json:

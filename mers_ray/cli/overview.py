@@ -38,7 +38,7 @@ def print_plan(
     _print_hardware(console, plan, machines, runs)
     print_data(console, jobs)
     last = last_roster(out / plan.sweep.name)
-    print_reasons(console, status, with_other_data(Store(out), status.unfinished, last.runs if last else {}))
+    print_reasons(console, status, with_other_data(Store(out), status.unfinished, last.runs if last else ()))
 
 
 def print_data(console: Console, jobs: Iterable[Job]) -> None:

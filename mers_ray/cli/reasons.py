@@ -21,7 +21,7 @@ STAYS = "The earlier results stay in the store."
 
 def print_reasons(console: Console, status: Status, on_other_data: Sequence[Job]) -> None:
     groups: dict[str, list[Job]] = defaultdict(list)
-    for job, (earlier, *_) in status.outdated.items():
+    for job, earlier in status.outdated.items():
         groups[explained(job, earlier)].append(job)
     for job in on_other_data:
         groups[f"the images or labels that were loaded are not those of last time. {STAYS}"].append(job)
@@ -35,7 +35,7 @@ def print_reasons(console: Console, status: Status, on_other_data: Sequence[Job]
 
 
 def explained(job: Job, earlier: Earlier) -> str:
-    return f"{_why(job, earlier)}. {STAYS} {_way_to_keep(earlier)}"
+    return f"{_why(job, earlier)}. {STAYS} {_way_to_keep(job, earlier)}"
 
 
 def part_names(job: Job, parts: Iterable[str]) -> str:
@@ -63,15 +63,16 @@ def _why(job: Job, earlier: Earlier) -> str:
         name = _part_name(job, part)
         if is_declared(job.code.get(part, "")) and is_declared(then.get(part, "")):
             reasons.append(f"{name} has gone from {then[part]} to {job.code[part]} (see CHANGELOG.md)")
-        elif earlier.record.shared is None:
+        elif earlier.record.shared is None and not earlier.was_adopted:
             reasons.append(f"an earlier release's record cannot vouch for {name}")
         else:
             reasons.append(f"{'the code of ' * (part in job.components or part == 'model')}{name} has changed")
     return ", and ".join(faults + reasons) or "a later release computed them"
 
 
-def _way_to_keep(earlier: Earlier) -> str:
-    option = f"--adopt-only {shlex.quote(','.join(earlier.changed))}"
+def _way_to_keep(job: Job, earlier: Earlier) -> str:
+    names = [job.components[part].name if part in job.components else part for part in earlier.changed]
+    option = f"--adopt-only {shlex.quote(','.join(names))}"
     if FIXES.keys().isdisjoint(earlier.changed):
-        return f"If the numbers are the same, --adopt keeps them, or {option} these alone."
+        return f"If you know that the numbers are the same, stop now, and keep them with --adopt or {option}."
     return f"{option} would keep them, with that fault."

@@ -4,6 +4,7 @@ import argparse
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from rich.console import Console
 
@@ -14,7 +15,8 @@ from mers_ray.jobs.adoption import Acceptance, adopt, unadopt
 from mers_ray.jobs.job import Job
 from mers_ray.jobs.migration import migrate
 from mers_ray.jobs.rerun import rerun
-from mers_ray.jobs.status import read_status
+from mers_ray.jobs.status import Status, read_status
+from mers_ray.results.forms import REPORT, shown_runs
 from mers_ray.store.folder import REPLACED, Store
 
 ALL = "all"
@@ -64,8 +66,7 @@ def check_revision(store: Store, jobs: Collection[Job], revision: Revision) -> N
     if names := revision.acceptance.names:
         known = {part for job in jobs for part in job.code}
         known |= {component.name for job in jobs for component in job.components.values()}
-        for candidates in read_status(store, jobs).outdated.values():
-            known |= {part for earlier in candidates for part in earlier.changed}
+        known |= {part for earlier in read_status(store, jobs).outdated.values() for part in earlier.changed}
         for name in sorted(set(names) - known):
             raise InputError(f"--adopt-only: no run of this command has a part '{name}'. {suggest(name, known)}")
     if run_ids := set(revision.rerun) - {ALL}:
@@ -79,13 +80,14 @@ def chosen_to_rerun(store: Store, jobs: Collection[Job], revision: Revision) -> 
     return [job for job in jobs if wanted and wanted & {ALL, job.run_id, store.stored_id(job.run_id)}]
 
 
-def revise(console: Console, store: Store, jobs: Collection[Job], revision: Revision) -> None:
+def revise(console: Console, store: Store, jobs: Collection[Job], revision: Revision, folder: Path) -> Status:
+    """Do what the options ask, and return what the store then has. `folder` is the sweep's own."""
     migrate(store, jobs)
-    chosen = chosen_to_rerun(store, jobs, revision)
+    chosen, shown = chosen_to_rerun(store, jobs, revision), shown_runs(folder)
     if revision.unadopt:
         console.print(f"Undid the adoption of {counted(len(unadopt(store, jobs)), 'run')}.")
     if revision.acceptance:
-        _adopt(console, store, [job for job in jobs if job not in chosen], revision.acceptance)
+        _adopt(console, store, read_status(store, [job for job in jobs if job not in chosen], shown), revision)
     if chosen:
         rerun(store, chosen, revision.keep_shared)
         shared = "" if revision.keep_shared else ", with the first episodes and embeddings that they use"
@@ -93,17 +95,28 @@ def revise(console: Console, store: Store, jobs: Collection[Job], revision: Revi
             f"Computing {counted(len(chosen), 'run')} again{shared}. The earlier work is in {store.root / REPLACED}. "
             "To carry on after an interruption, leave --rerun out."
         )
+    if chosen or revision.unadopt:
+        store.set_aside(folder / REPORT)  # its numbers no longer stand
+    status = read_status(store, jobs, shown)
+    for job in chosen:  # the user has asked for these, and needs no reason
+        status.outdated.pop(job, None)
+    return status
 
 
-def _adopt(console: Console, store: Store, jobs: Collection[Job], acceptance: Acceptance) -> None:
-    adopted = adopt(store, read_status(store, jobs), acceptance)
+def _adopt(console: Console, store: Store, status: Status, revision: Revision) -> None:
+    adopted = adopt(store, status, revision.acceptance)
     kinds = Counter(
         ("result" if earlier.record.finished else "checkpoint", part_names(job, earlier.changed))
         for job, earlier in adopted.items()
     )
     for (noun, parts), count in kinds.items():
         console.print(f"Adopted {counted(count, noun)}, accepting changes to {parts}.")
-    console.print("The results mark them, and --unadopt undoes this." if adopted else "Adopted no run.")
+    if adopted:
+        console.print("The results mark them, and --unadopt undoes this.")
+    elif status.outdated:
+        console.print("Adopted no run. What else has changed is listed below.")
+    else:
+        console.print("Adopted no run: each has a result for today's code already, or has no earlier one.")
 
 
 def _words(text: str) -> list[str]:

@@ -19,10 +19,11 @@ from mers_ray.common.hardware import Hardware
 from mers_ray.jobs.adoption import Acceptance
 from mers_ray.jobs.job import Job
 from mers_ray.jobs.status import read_status
-from mers_ray.plan.forms import keep_earlier_form, make_roster
+from mers_ray.plan.forms import make_roster
 from mers_ray.plan.jobs import prepare
 from mers_ray.plan.planner import Plan
 from mers_ray.plan.stored import Jobs, stored_jobs, unpinned_plan, with_begun_siblings
+from mers_ray.results.forms import keep_earlier_form
 from mers_ray.results.roster import Roster, Tuning, last_roster, sweep_lock
 from mers_ray.search import best
 from mers_ray.search.cells import Cell, grid_keys, make_cells
@@ -115,8 +116,7 @@ class _Session:
     ) -> tuple[Outputs, list[Job]]:
         """`whole` is the sweep without its pins. Also returns the jobs to do."""
         options, store = self.options, self.store
-        revise(self.console, store, jobs, options.revision)
-        status = read_status(store, jobs)
+        status = revise(self.console, store, jobs, options.revision, options.out / plan.sweep.name)
         print_plan(self.console, plan, self.machines, options.out, jobs, status)
         roster = make_roster(plan, store, with_begun_siblings(jobs, whole, store), tuning, examples)
         # The same run would diverge again.
@@ -135,8 +135,7 @@ class _Session:
     def _outputs(self, roster: Roster) -> Outputs:
         if kept := keep_earlier_form(self.options.out / roster.name, roster, self.store):
             self.console.print(
-                f"This leaves out runs that the sweep had last time. Its earlier form is kept: "
-                f"{command_line('mers_ray.report', kept)}"
+                f"What the sweep showed last time is kept as an earlier form: {command_line('mers_ray.report', kept)}"
             )
         return Outputs(self.options.out, roster)
 

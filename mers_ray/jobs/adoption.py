@@ -32,14 +32,14 @@ class Acceptance:
 def adopt(store: Store, status: Status, acceptance: Acceptance) -> dict[Job, Earlier]:
     """Returns what each job has taken over."""
     adopted = {}
-    for job, candidates in status.outdated.items():
-        earlier = next((one for one in candidates if acceptance.covers(job, one.changed)), None)
+    for job, earlier in status.outdated.items():
         own = store.record(job.run_id)
-        if earlier is None or (own and len(own.episodes) >= len(earlier.record.episodes)):
+        is_ahead = own is not None and len(own.episodes) >= len(earlier.record.episodes)
+        if is_ahead or not acceptance.covers(job, earlier.changed):
             continue
         _copy_shared_work(store, job, earlier)
         if earlier.record.finished:
-            store.adopt(job.run_id, earlier.record.run_id)
+            store.adopt(job.run_id, earlier.record.run_id, job.code)
             adopted[job] = earlier
         elif _copy_checkpoint(store, job, earlier):
             adopted[job] = earlier
@@ -71,7 +71,7 @@ def unadopt(store: Store, jobs: Collection[Job]) -> list[Job]:
 
 def _copy_shared_work(store: Store, job: Job, earlier: Earlier) -> None:
     """Other runs may need it. It is a copy, since the earlier key still stands for the earlier code."""
-    record = earlier.record
+    record, changed = earlier.record, changed_parts(job, earlier.record)
     for name, work in job.shared_work.items():
         if record.shared is None:
             old_key = key_in_0_2(job, work, record.code, record.run_id)
@@ -79,7 +79,7 @@ def _copy_shared_work(store: Store, job: Job, earlier: Earlier) -> None:
             old_key = record.shared.get(name, "")
         if old_key and not store.has_shared(work.key):
             # Where classes recur, an embedding depends on the whole run.
-            parts = [part for part in earlier.changed if part in work.code] or list(earlier.changed)
+            parts = [part for part in changed if part in work.code] or list(changed)
             _copy_work(store, old_key, work.key, parts)
 
 

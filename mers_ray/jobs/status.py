@@ -1,7 +1,8 @@
 """What the store already holds of a sweep's jobs."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,31 +21,45 @@ class Earlier:
 
     record: RunRecord
     changed: tuple[str, ...]  # the parts that differ from today's
+    was_adopted: bool = False  # then `changed` counts from the code that it was adopted for
 
 
 @dataclass(frozen=True)
 class Status:
     finished: dict[Job, RunRecord] = field(default_factory=dict)
     unfinished: list[Job] = field(default_factory=list)
-    outdated: dict[Job, list[Earlier]] = field(default_factory=dict)  # of the unfinished. The furthest comes first
+    outdated: dict[Job, Earlier] = field(default_factory=dict)  # of the unfinished
 
 
 class EarlierRuns:
     """The store's runs, by the first half of their ids, which other code has in common with today's."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, shown: Sequence[str] = ()) -> None:
+        """`shown` has the ids of the runs that the sweep has listed, the most recently listed first."""
         self._store = store
+        self._ages = {run_id: age for age, run_id in reversed(list(enumerate(shown)))}
         self._ids: dict[str, list[str]] = defaultdict(list)
         for run_id in store.run_ids():
             self._ids[run_id.partition("-")[0]].append(run_id)
 
-    def of(self, job: Job) -> list[Earlier]:
-        """The furthest first, and then the latest."""
+    def of(self, job: Job) -> Earlier | None:
+        """The one that the user saw last. Another may be from an edit that they have tried and taken back."""
         run_ids = [run_id for half in settings_digests(job) for run_id in self._ids[half] if run_id != job.run_id]
-        records = [record for run_id in run_ids if (record := self._store.record(run_id))]
+        records = [record for run_id in run_ids if (record := self._store.record(run_id)) and record.episodes]
         records = [record for record in records if _has_same_settings(job, record)]
-        records.sort(key=_progress, reverse=True)
-        return [Earlier(record, changed_parts(job, record)) for record in records]
+        if not records:
+            return None
+        record = min(records, key=self._age)
+        links = [link for run_id in run_ids if (link := self._store.adoption(run_id))]
+        links = [link for link in links if link["run_id"] == record.run_id and "code" in link]
+        if not links:
+            return Earlier(record, changed_parts(job, record))
+        adopted_for = max(links, key=lambda link: link["time"])["code"]
+        changed = tuple(key for key in job.code | adopted_for if job.code.get(key) != adopted_for.get(key))
+        return Earlier(record, changed, was_adopted=True)
+
+    def _age(self, record: RunRecord) -> tuple[float, float]:
+        return self._ages.get(record.run_id, math.inf), -record.episodes[-1].finished_at
 
 
 def finished_record(store: Store, job: Job) -> RunRecord | None:
@@ -52,14 +67,14 @@ def finished_record(store: Store, job: Job) -> RunRecord | None:
     return record if record and record.finished else None
 
 
-def read_status(store: Store, jobs: Iterable[Job]) -> Status:
-    status, earlier_runs = Status(), EarlierRuns(store)
+def read_status(store: Store, jobs: Iterable[Job], shown: Sequence[str] = ()) -> Status:
+    status, earlier_runs = Status(), EarlierRuns(store, shown)
     for job in jobs:
         if record := finished_record(store, job):
             status.finished[job] = record
             continue
         status.unfinished.append(job)
-        if earlier := [one for one in earlier_runs.of(job) if one.record.episodes]:
+        if earlier := earlier_runs.of(job):
             status.outdated[job] = earlier
     return status
 
@@ -77,19 +92,22 @@ def changed_parts(job: Job, record: RunRecord) -> tuple[str, ...]:
     return tuple(key for key in changed if key in then or key not in _given_files(job))
 
 
-def with_other_data(store: Store, jobs: Iterable[Job], last_time: Mapping[str, Mapping[str, Any]]) -> list[Job]:
+def with_other_data(store: Store, jobs: Sequence[Job], last_time: Iterable[str]) -> list[Job]:
     """The jobs that had a result under the same settings when the sweep last ran, but on other images or labels."""
-    run_ids = {repr(sorted(settings.items())): run_id for run_id, settings in last_time.items()}
+    by_arm = defaultdict(list)
+    for record in filter(None, map(store.record, last_time)) if jobs else ():
+        by_arm[_arm(record.settings)].append(record)
     found = []
     for job in jobs:
-        run_id = run_ids.get(repr(sorted(job.config.settings.items())))
-        if run_id and (record := store.record(run_id)) and record.episodes and record.data != job.data_digest:
+        settings = job.config.settings.items()  # a later release may have more of them
+        same = [record for record in by_arm[_arm(job.config.settings)] if record.settings.items() <= settings]
+        if any(record.episodes and record.data != job.data_digest for record in same):
             found.append(job)
     return found
 
 
-def _progress(record: RunRecord) -> tuple[int, float]:
-    return len(record.episodes), record.episodes[-1].finished_at if record.episodes else 0
+def _arm(settings: Mapping[str, Any]) -> tuple[Any, ...]:
+    return tuple(settings.get(key) for key in ("method", "selector", "embeddings", "buffer_size", "seed"))
 
 
 def _has_same_settings(job: Job, record: RunRecord) -> bool:

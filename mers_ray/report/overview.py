@@ -6,6 +6,7 @@ from pathlib import Path
 
 from mers_ray.report.results import Results
 from mers_ray.report.tables import bound_notes
+from mers_ray.results.forms import describe_form
 from mers_ray.results.marks import conditions_notes
 from mers_ray.results.reader import read_outcomes
 from mers_ray.results.roster import earlier_forms, output_folder, read_roster
@@ -52,5 +53,5 @@ def forms_lines(folder: Path, command: Callable[[str, Path], str] = _plain_comma
         outcomes = read_outcomes(Store(out), read_roster(form)).values()
         finished = sum(outcome.status == "finished" for outcome in outcomes)
         sentence = f"Earlier form {form.name} of this sweep has {finished:,} of {len(outcomes):,} runs finished."
-        lines.append((f"{sentence} For its report, run:", command(REPORT, form)))
+        lines.append((f"{sentence} It had {describe_form(form)}. For its report, run:", command(REPORT, form)))
     return lines

@@ -1,5 +1,6 @@
 """The layout of an output folder's store, and the locks that keep work from being done twice."""
 
+import time
 from collections.abc import Callable, Sequence
 from itertools import count
 from pathlib import Path
@@ -88,11 +89,15 @@ class Store:
 
     def stored_id(self, run_id: str) -> str:
         """The id of the adopted result from earlier code that stands in for this run, or else its own."""
-        content = read_json(self._file(run_id, "adopted.json"))
+        content = self.adoption(run_id)
         return content["run_id"] if content else run_id
 
-    def adopt(self, run_id: str, earlier_id: str) -> None:
-        write_json(self._file(run_id, "adopted.json"), {"run_id": earlier_id})
+    def adoption(self, run_id: str) -> dict[str, Any] | None:
+        return read_json(self._file(run_id, "adopted.json"))
+
+    def adopt(self, run_id: str, earlier_id: str, code: dict[str, str]) -> None:
+        """`code` is today's, for which the earlier result is accepted."""
+        write_json(self._file(run_id, "adopted.json"), {"run_id": earlier_id, "code": code, "time": time.time()})
 
     def unadopt(self, run_id: str) -> None:
         self._file(run_id, "adopted.json").unlink(missing_ok=True)

@@ -123,7 +123,7 @@ def test_stored_results_can_be_adopted(version, tmp_path):
     out = unpacked(version, tmp_path)
     (tmp_path / "old.yaml").write_text(json.dumps({"include": list(read_roster(out / "old").runs.values())}))
     found = read_status(Store(out), make_jobs(plan_of(tmp_path / "old.yaml")))
-    records = [*found.finished.values(), *(earlier[0].record for earlier in found.outdated.values())]
+    records = [*found.finished.values(), *(earlier.record for earlier in found.outdated.values())]
     kept = {record.run_id for record in records if record.finished}
     assert kept == {row["run_id"] for row in read_rows(out / "old/results.csv")}
 

@@ -112,7 +112,7 @@ def test_an_arm_with_fewer_seeds_than_the_others_is_marked(out):
     save_runs(out, roster, {"random": [20, 21, 22, 23], "herding": [30, 31.5, 32], None: [9, 11]})
     results = load(out / "sweep")
     assert paper_table(results).loc[8].tolist() == ["21.50 ± 0.65", "31.17 ± 0.60 (3 of 4)"]
-    assert cells(results).bold.tolist() == [True, False, False]
+    assert not cells(results).bold.any()  # the one arm with all the seeds is not the best
     assert "With no replay: 10.00 ± 1.00 (2 of 4)." in metric_sheets(results, "faa")[0].notes
     assert "31.17 ± 0.60 (3 of 4)" in terminal(out, roster)
     assert "Seeds: between 2 and 4 in a cell have a result." in write_report(results).read_text(encoding="utf-8")

@@ -72,7 +72,7 @@ def test_adoption_names_its_parts_can_be_limited_and_can_be_undone(study):
 
     study.edit("1 * super", "2 * super")
     assert study.run("--adopt-only", "selector") not in (first, second)
-    assert "Adopted no run." in study.printed and "the code of the method scaled has changed" in study.printed
+    assert "Adopted no run. What else" in study.printed and "the code of the method scaled has changed" in study.printed
 
 
 def test_an_adopted_embedding_serves_new_runs_and_marks_them_until_it_is_undone(study):
@@ -119,3 +119,12 @@ def test_a_run_that_another_command_is_computing_is_not_set_aside(study):
     with study.store.lock(run_id):
         study.run("--rerun", "all", code=2)
     assert "another command is computing" in study.printed and study.store.record(run_id).finished
+
+
+def test_an_edit_after_an_adoption_is_told_from_what_was_adopted(study):
+    study.run()
+    study.edit("0 + index", "1 + index")
+    study.run("--adopt")
+    study.edit("1 * super", "2 * super")
+    study.run()
+    assert "Rerunning 1 run: the code of the method scaled has changed." in study.printed

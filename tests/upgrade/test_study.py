@@ -44,6 +44,27 @@ def test_a_smoke_test_leaves_the_study_within_reach(smoked, tmp_path, capfd):
     assert sorted(path.name for path in earlier.parent.iterdir()) == ["1", "2"]
 
 
+def test_an_earlier_form_takes_its_report_along_and_says_what_it_was(smoked, tmp_path, capfd):
+    folder = tmp_path / "runs/sweep"
+    (folder / "report").mkdir()
+    assert run_sweep(tmp_path / "sweep.yaml", tmp_path / "runs") == 0
+    assert not (folder / "report").exists() and (folder / "earlier/2/report").is_dir()
+    assert status.main([str(folder)]) == 0
+    assert "earlier/2 (ssl.epochs=2, seed=0; until 2" in capfd.readouterr().out
+
+
+def test_adoption_takes_the_result_that_was_shown_last_and_not_that_of_an_abandoned_edit(tmp_path):
+    plugin = "import mers_ray\n@mers_ray.register('mine')\nclass A(mers_ray.Selector):\n"
+    plugin += "    def rank(self, candidates, budget): return range(%s, 16)"
+    for first in "0", "5", "0":
+        (tmp_path / "mine.py").write_text(plugin % first)
+        compute_and_sweep(tmp_path, {"selector": "mine"}, plugins=["mine.py"])
+    (shown,) = read_rows(tmp_path / "runs/sweep/results.csv")
+    (tmp_path / "mine.py").write_text(plugin % "1 - 1")
+    assert run_sweep(tmp_path / "sweep.yaml", tmp_path / "runs", "--adopt") == 0
+    assert read_rows(tmp_path / "runs/sweep/results.csv") == [shown | {"adopted": "selector"}]
+
+
 def test_cleaning_keeps_what_an_earlier_form_or_a_lone_run_could_use(smoked, tmp_path):
     out = tmp_path / "runs"
     finish(job_of(tmp_path, BASE | {"seed": 9}), out, episodes=1)
