@@ -12,10 +12,10 @@ from benchmarks.peer import avalanche_like
 from benchmarks.support import CPU, finish, report, scratch
 from mers_ray.common.hardware import this_machine
 from mers_ray.common.randomness import seeded_globals
+from mers_ray.config.planner import make_plan
+from mers_ray.config.sweep_file import SHIPPED, read_sweep
+from mers_ray.jobs.making import make_jobs
 from mers_ray.learner.run import Run
-from mers_ray.plan.jobs import make_jobs
-from mers_ray.plan.planner import make_plan
-from mers_ray.plan.sweep_file import SHIPPED, read_sweep
 from mers_ray.store.folder import Store
 
 # Avalanche keeps a class's first draw, and gives the replay batch a forward pass of its own.

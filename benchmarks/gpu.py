@@ -15,8 +15,8 @@ from benchmarks.support import finish, jobs_for, outcome, report, scratch
 from mers_ray import Method, select
 from mers_ray.common.hardware import set_up_torch
 from mers_ray.common.registry import registered
+from mers_ray.jobs.forecast import replay_schedule, seconds_per_step
 from mers_ray.learner.run import Run
-from mers_ray.plan.forecast import replay_schedule, seconds_per_step
 from mers_ray.store.folder import Store
 from mers_ray.training import fit, graph
 

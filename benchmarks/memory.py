@@ -12,8 +12,8 @@ import torch
 
 import mers_ray
 from benchmarks.support import CPU, finish, jobs_for, report, scratch
+from mers_ray.jobs.forecast import replay_schedule, seconds_per_step
 from mers_ray.learner.run import Run
-from mers_ray.plan.forecast import replay_schedule, seconds_per_step
 from mers_ray.selectors.request import Request, rank_classes
 from mers_ray.store.folder import Store
 from mers_ray.training.inference import infer

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from benchmarks.support import finish, jobs_for, report, scratch, timed_command
 from mers_ray.common.hardware import this_machine
-from mers_ray.plan.planner import make_plan
-from mers_ray.plan.sweep_file import read_sweep
-from mers_ray.results.roster import Roster, write_roster
+from mers_ray.config.planner import make_plan
+from mers_ray.config.sweep_file import read_sweep
+from mers_ray.results.run_list import RunList, write_run_list
 from mers_ray.store.folder import Store
 from mers_ray.store.records import RunRecord
 
@@ -35,7 +35,7 @@ def main() -> None:
     (job,) = jobs_for(TINY)
     with scratch() as out:
         copy_run(Store(out), finish(job, out).record, list(runs))
-        write_roster(out / "large", Roster(name="large", runs=runs))
+        write_run_list(out / "large", RunList(name="large", runs=runs))
         seconds = timed_command("mers_ray.report", out / "large")
         assert "10,080 of 10,080 runs" in (out / "large/report/index.html").read_text(encoding="utf-8")
     report(runs=len(runs), report_seconds=seconds)

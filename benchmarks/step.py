@@ -10,8 +10,8 @@ from avalanche.training import ER_ACE
 
 from benchmarks.peer import avalanche_like
 from benchmarks.support import CPU, jobs_for, report, scratch
+from mers_ray.jobs.forecast import replay_schedule, seconds_per_step
 from mers_ray.learner.run import Run
-from mers_ray.plan.forecast import replay_schedule, seconds_per_step
 from mers_ray.store.folder import Store
 
 ROUNDS, SECONDS = 7, 3.0

@@ -14,12 +14,12 @@ from typing import Any
 import torch
 
 from mers_ray.common.hardware import this_machine
+from mers_ray.config.planner import make_plan
+from mers_ray.config.sweep_file import read_sweep
 from mers_ray.jobs.attempt import Attempt
 from mers_ray.jobs.job import Job
+from mers_ray.jobs.making import make_jobs
 from mers_ray.learner.run import Run
-from mers_ray.plan.jobs import make_jobs
-from mers_ray.plan.planner import make_plan
-from mers_ray.plan.sweep_file import read_sweep
 from mers_ray.store.folder import Store
 
 CPU = torch.device("cpu")

@@ -9,18 +9,18 @@ from contextlib import closing
 from mers_ray.cli.command import FAILED, FINISHED, exit_code, make_folder, sweep_file_parser
 from mers_ray.cli.overview import print_failures, print_plan
 from mers_ray.cli.progress import Progress
-from mers_ray.cli.revision import Revision, add_revision_options, check_revision, read_revision, revise
 from mers_ray.cli.terminal import make_console
 from mers_ray.common.errors import InputError
 from mers_ray.common.hardware import set_up_torch, this_machine
+from mers_ray.config.planner import Plan, make_plan
+from mers_ray.config.sweep_file import read_sweep
+from mers_ray.driver.revision import Revision, add_revision_options, check_revision, read_revision, revise
 from mers_ray.jobs.adoption import adopted_parts
 from mers_ray.jobs.attempt import Attempt, record_failure
 from mers_ray.jobs.job import Job
+from mers_ray.jobs.making import prepare
 from mers_ray.jobs.status import finished_record
-from mers_ray.plan.jobs import prepare
-from mers_ray.plan.planner import Plan, make_plan
-from mers_ray.plan.stored import stored_jobs
-from mers_ray.plan.sweep_file import read_sweep
+from mers_ray.jobs.stored import stored_jobs
 from mers_ray.results.rows import ALWAYS_SHOWN, result_row, varying_keys
 from mers_ray.store.folder import Store
 

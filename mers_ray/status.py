@@ -14,7 +14,7 @@ from mers_ray.common.wording import counted
 from mers_ray.results.cleaning import Claim, Cleaner
 from mers_ray.results.forms import describe_form
 from mers_ray.results.names import run_name
-from mers_ray.results.roster import FILE, Roster, earlier_forms, output_folder, read_roster
+from mers_ray.results.run_list import FILE, RunList, earlier_forms, output_folder, read_run_list
 from mers_ray.store.folder import Store
 
 STATES = ("finished", "running", "interrupted", "failed", "not started")
@@ -45,10 +45,10 @@ def _show(folder: Path, clean: bool, dropped: Sequence[str]) -> int:
     store, cleaner = Store(out), Cleaner(out)
     claims = [_claim_named(name, out, cleaner) for name in dropped if name != UNCLAIMED]
     for sweep in [folder] if is_one_sweep else [path.parent for path in sorted(out.glob(f"*/{FILE}"))]:
-        _show_sweep(store, read_roster(sweep))
+        _show_sweep(store, read_run_list(sweep))
         for form in earlier_forms(sweep):
             room = _alone(cleaner, cleaner.forms[form.resolve()])
-            print(f"  earlier form {form} ({describe_form(form)}): {_summary(store, read_roster(form))}.{room}")
+            print(f"  earlier form {form} ({describe_form(form)}): {_summary(store, read_run_list(form))}.{room}")
     if not is_one_sweep:
         _show_lone_runs(store, cleaner)
     unclaimed = list(cleaner.unclaimed())
@@ -80,18 +80,18 @@ def _delete_or_list(out: Path, files: Sequence[Path], clean: bool) -> None:
             path.unlink(missing_ok=True)
 
 
-def _show_sweep(store: Store, roster: Roster) -> None:
-    print(f"{roster.name}: {_summary(store, roster)}.")
-    if roster.adopted:
-        parts = sorted({part for parts in roster.adopted.values() for part in parts})
-        print(f"  {counted(len(roster.adopted), 'result')} adopted across changes to {', '.join(parts)}")
-    for search in roster.searches(store):
+def _show_sweep(store: Store, run_list: RunList) -> None:
+    print(f"{run_list.name}: {_summary(store, run_list)}.")
+    if run_list.adopted:
+        parts = sorted({part for parts in run_list.adopted.values() for part in parts})
+        print(f"  {counted(len(run_list.adopted), 'result')} adopted across changes to {', '.join(parts)}")
+    for search in run_list.searches(store):
         ended = Counter(trial.state for trial in search.counted)
         details = "".join(f", {count} {state}" for state, count in ended.items())
         print(f"  search {search.name}: {len(search.counted)} of {search.samples} trials{details}")
-    for run_id, settings in roster.runs.items():
+    for run_id, settings in run_list.runs.items():
         if _state(store, run_id) not in ("finished", "not started"):
-            print(f"  {run_name(settings, roster.varying)} [{run_id}] {_progress(store, run_id, settings)}")
+            print(f"  {run_name(settings, run_list.varying)} [{run_id}] {_progress(store, run_id, settings)}")
 
 
 def _show_lone_runs(store: Store, cleaner: Cleaner) -> None:
@@ -104,8 +104,8 @@ def _show_lone_runs(store: Store, cleaner: Cleaner) -> None:
             print(f"  {run_name(record.settings)} [{record.run_id}] {_progress(store, record.run_id, record.settings)}")
 
 
-def _summary(store: Store, roster: Roster) -> str:
-    return _counts([_state(store, run_id) for run_id in roster.runs]) or "no runs yet"
+def _summary(store: Store, run_list: RunList) -> str:
+    return _counts([_state(store, run_id) for run_id in run_list.runs]) or "no runs yet"
 
 
 def _counts(states: Sequence[str]) -> str:

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from mers_ray.cli.command import FINISHED, exit_code, sweep_file_parser
-from mers_ray.cli.dry_run import dry_run
-from mers_ray.cli.revision import Revision, add_revision_options, read_revision
-from mers_ray.cli.session import Options, run_sweep
 from mers_ray.cli.terminal import chatter_to
-from mers_ray.cluster.start import joined_ray
 from mers_ray.common.hardware import this_machine
-from mers_ray.plan.planner import make_plan
-from mers_ray.plan.sweep_file import read_sweep
+from mers_ray.config.planner import make_plan
+from mers_ray.config.sweep_file import read_sweep
+from mers_ray.driver.dry_run import dry_run
+from mers_ray.driver.ray.start import joined_ray
+from mers_ray.driver.revision import Revision, add_revision_options, read_revision
+from mers_ray.driver.session import Options, run_sweep
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -45,7 +45,7 @@ def _plan_and_run(arguments: argparse.Namespace, revision: Revision) -> int:
         if arguments.address:
             with chatter_to(None):
                 stack.enter_context(joined_ray(arguments.address))
-                from mers_ray.cluster.nodes import cluster_hardware
+                from mers_ray.driver.ray.nodes import cluster_hardware
 
                 machines = cluster_hardware()
         plan = make_plan(sweep, machines)

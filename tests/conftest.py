@@ -3,9 +3,9 @@ import os
 import pytest
 import torch
 
-from mers_ray.cluster.start import local_ray
 from mers_ray.common.hardware import this_machine
-from mers_ray.plan.plugins import load_plugins
+from mers_ray.config.plugins import load_plugins
+from mers_ray.driver.ray.start import local_ray
 
 
 @pytest.fixture(scope="session", autouse=True)

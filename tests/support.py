@@ -15,10 +15,10 @@ from PIL import Image
 from mers_ray import Method
 from mers_ray.common.hardware import Hardware
 from mers_ray.common.registry import registered
+from mers_ray.config.planner import make_plan
+from mers_ray.config.sweep_file import read_sweep
 from mers_ray.jobs.attempt import Attempt
-from mers_ray.plan.jobs import make_jobs
-from mers_ray.plan.planner import make_plan
-from mers_ray.plan.sweep_file import read_sweep
+from mers_ray.jobs.making import make_jobs
 from mers_ray.store.folder import Store
 
 ROOT = Path(__file__).parents[1]

@@ -6,7 +6,7 @@ from tests.support import ROOT
 
 def imports_of(package):
     nodes = [
-        node for path in (ROOT / "mers_ray" / package).glob("*.py") for node in ast.walk(ast.parse(path.read_bytes()))
+        node for path in (ROOT / "mers_ray" / package).rglob("*.py") for node in ast.walk(ast.parse(path.read_bytes()))
     ]
     modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
     modules += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
@@ -20,4 +20,4 @@ def test_imports_run_one_way_as_the_docs_say():
     for index, package in enumerate(order):
         imported = imports_of(package)
         assert not imported & {"mers_ray", *order[index + 1 :]}, package
-        assert ("ray" in imported, "mlflow" in imported) == (package == "cluster", package == "tracking")
+        assert ("ray" in imported, "mlflow" in imported) == (package == "driver", package == "tracking")

@@ -9,9 +9,9 @@ import pytest
 
 from mers_ray import Embedding, sweep
 from mers_ray.common.registry import registered
-from mers_ray.plan.entries import COMPONENTS, SECTIONS
+from mers_ray.config.entries import COMPONENTS, SECTIONS
+from mers_ray.driver.search.cells import make_cells
 from mers_ray.results.prices import Prices
-from mers_ray.search.cells import make_cells
 from tests.support import ROOT, plan_of, read_rows
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

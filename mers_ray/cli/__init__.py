@@ -1,1 +1,1 @@
-"""What the commands share: arguments, exit codes and the terminal."""
+"""The terminal: arguments, exit codes, progress and messages."""

@@ -4,55 +4,55 @@ from collections import defaultdict
 from collections.abc import Iterable
 from statistics import fmean
 
-from mers_ray.plan.workload import Piece
+from mers_ray.jobs.cost import WorkItem
 
 FIRST_ESTIMATE_SECONDS = 5.0
 
 
 class Estimate:
-    """A piece costs its images times the measured time for an image of its kind.
+    """An item costs its images times the measured time for an image of its kind.
 
     The pace at which the sweep gets through that cost then takes in parallel trials, waiting and overhead.
     """
 
     def __init__(self) -> None:
-        self._pieces: dict[str, Piece] = {}
+        self._items: dict[str, WorkItem] = {}
         self._fractions: dict[str, float] = defaultdict(float)
         self._timed: dict[str, tuple[float, float]] = {}
         self._total: dict[str, float] = defaultdict(float)
-        # By kind: images done, and the seconds and images of the pieces that were timed.
+        # By kind: images done, and the seconds and images of the items that were timed.
         self._done: dict[str, float] = defaultdict(float)
         self._seconds: dict[str, float] = defaultdict(float)
         self._timed_images: dict[str, float] = defaultdict(float)
         self._start: tuple[float, dict[str, float]] | None = None
 
-    def add(self, pieces: Iterable[Piece]) -> None:
-        for piece in pieces:
-            if piece.key not in self._pieces:  # a shared piece counts once
-                self._pieces[piece.key] = piece
-                self._total[piece.kind] += piece.images
+    def add(self, items: Iterable[WorkItem]) -> None:
+        for item in items:
+            if item.key not in self._items:  # a shared item counts once
+                self._items[item.key] = item
+                self._total[item.kind] += item.images
 
-    def reserve(self, pieces: Iterable[Piece], times: int) -> None:
+    def reserve(self, items: Iterable[WorkItem], times: int) -> None:
         """Count work like this, whose keys are not known yet. A negative count takes it back."""
-        for piece in pieces:
-            self._total[piece.kind] += times * piece.images
+        for item in items:
+            self._total[item.kind] += times * item.images
 
     def advance(self, key: str, fraction: float, seconds: float | None = None) -> None:
-        if (piece := self._pieces.get(key)) is None:
+        if (item := self._items.get(key)) is None:
             return
         gained = max(0.0, fraction - self._fractions[key])
         self._fractions[key] += gained
-        self._done[piece.kind] += gained * piece.images
+        self._done[item.kind] += gained * item.images
         if seconds and fraction:
             earlier_seconds, earlier_fraction = self._timed.get(key, (0.0, 0.0))
             self._timed[key] = seconds, fraction
-            self._seconds[piece.kind] += seconds - earlier_seconds
-            self._timed_images[piece.kind] += (fraction - earlier_fraction) * piece.images
+            self._seconds[item.kind] += seconds - earlier_seconds
+            self._timed_images[item.kind] += (fraction - earlier_fraction) * item.images
 
     def drop(self, key: str) -> None:
         """For what is left of a run that has failed or was stopped."""
-        if piece := self._pieces.pop(key, None):
-            self._total[piece.kind] -= (1 - self._fractions[key]) * piece.images
+        if item := self._items.pop(key, None):
+            self._total[item.kind] -= (1 - self._fractions[key]) * item.images
 
     def share_done(self) -> float:
         return self._cost(self._done) / (self._cost(self._total) or 1)

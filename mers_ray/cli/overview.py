@@ -9,14 +9,14 @@ from rich.console import Console
 from mers_ray.cli.reasons import print_reasons
 from mers_ray.common.hardware import Hardware
 from mers_ray.common.wording import counted
+from mers_ray.config.planner import Plan, PlannedRun
 from mers_ray.data.decoded import source_key
 from mers_ray.data.summary import describe_data
 from mers_ray.jobs.job import Job
 from mers_ray.jobs.status import Status, with_other_data
-from mers_ray.plan.planner import Plan, PlannedRun
-from mers_ray.plan.stored import Jobs
+from mers_ray.jobs.stored import Jobs
 from mers_ray.results.names import run_name
-from mers_ray.results.roster import last_roster
+from mers_ray.results.run_list import last_run_list
 from mers_ray.store.folder import Store
 
 MOST_FAILURES_SHOWN = 20
@@ -37,7 +37,7 @@ def print_plan(
     console.print(f"{plan.sweep.name}: {counted(len(runs), 'run')}, {finished:,} finished, {to_do:,} to do.")
     _print_hardware(console, plan, machines, runs)
     print_data(console, jobs)
-    last = last_roster(out / plan.sweep.name)
+    last = last_run_list(out / plan.sweep.name)
     print_reasons(console, status, with_other_data(Store(out), status.unfinished, last.runs if last else ()))
 
 

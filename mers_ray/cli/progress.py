@@ -11,8 +11,8 @@ from rich.text import Text
 
 from mers_ray.cli.estimate import Estimate
 from mers_ray.cli.terminal import duration
+from mers_ray.jobs.cost import WorkItem, work_items, work_left
 from mers_ray.jobs.job import Job
-from mers_ray.plan.workload import Piece, pieces, pieces_left
 from mers_ray.results.names import run_name
 from mers_ray.store.folder import Store
 
@@ -26,7 +26,7 @@ class Progress:
         self._console, self._store, self._varying, self._noun = console, store, varying, noun
         self._jobs: dict[str, Job] = {}
         self._names: dict[str, str] = {}
-        self._pieces: dict[str, list[Piece]] = {}
+        self._items: dict[str, list[WorkItem]] = {}
         self._estimate, self._count = Estimate(), 0
         self._active: dict[str, None] = {}
         self._told: set[str] = set()
@@ -57,7 +57,7 @@ class Progress:
         """For the trials of a search, whose settings are not drawn yet."""
         with self._guard:
             self._count += count
-            self._estimate.reserve((piece for piece in pieces(like) if piece.label == "training"), count)
+            self._estimate.reserve((item for item in work_items(like) if item.label == "training"), count)
 
     def add(self, job: Job, in_place_of: Job | None = None) -> None:
         if in_place_of:
@@ -65,8 +65,8 @@ class Progress:
         with self._guard:
             self._count += 1
             self._jobs[job.run_id], self._names[job.run_id] = job, run_name(job.config.settings, self._varying)
-            self._pieces[job.run_id] = pieces_left(job, self._store)
-            self._estimate.add(self._pieces[job.run_id])
+            self._items[job.run_id] = work_left(job, self._store)
+            self._estimate.add(self._items[job.run_id])
 
     def started(self, run_id: str) -> None:
         self._store.clear_progress(run_id)  # of an earlier attempt
@@ -79,9 +79,9 @@ class Progress:
             self._active.pop(run_id, None)
             if record := self._store.record(run_id):
                 self._tell(run_id, (note for episode in record.episodes for note in episode.notes))
-            for piece in self._pieces[run_id]:
-                if not piece.shared:
-                    self._estimate.drop(piece.key)
+            for item in self._items[run_id]:
+                if not item.shared:
+                    self._estimate.drop(item.key)
             if was_stopped or (record and record.finished):
                 self._finished += 1
             else:
@@ -117,14 +117,14 @@ class Progress:
         """Also brings the estimate up to date with the run."""
         done, progress, doing = self._episodes_done(run_id), self._store.progress(run_id), ""
         episodes = self._jobs[run_id].scenario.episodes
-        for piece in self._pieces[run_id]:
-            if progress and piece.key == progress["stage"]:
-                self._estimate.advance(piece.key, progress["fraction"], progress["seconds"])
+        for item in self._items[run_id]:
+            if progress and item.key == progress["stage"]:
+                self._estimate.advance(item.key, progress["fraction"], progress["seconds"])
                 self._tell(run_id, progress["notes"])
-                if not piece.is_behind(done) and progress["fraction"] < 1:
-                    doing = f"{piece.label} {progress['fraction']:.0%}"
-            if piece.is_behind(done):
-                self._estimate.advance(piece.key, 1.0)
+                if not item.is_behind(done) and progress["fraction"] < 1:
+                    doing = f"{item.label} {progress['fraction']:.0%}"
+            if item.is_behind(done):
+                self._estimate.advance(item.key, 1.0)
         return f"  episode {min(done + 1, episodes)}/{episodes} {doing:<15} {self._names[run_id]}"
 
     def _tell(self, run_id: str, notes: Iterable[str]) -> None:

@@ -12,7 +12,7 @@ from mers_ray.common.errors import InputError, SettingError, suggest
 from mers_ray.common.settings import Settings
 
 BUILT_IN_PACKAGES = {
-    "data": "mers_ray.data",
+    "data": "mers_ray.datasets",
     "method": "mers_ray.methods",
     "embeddings": "mers_ray.embeddings",
     "selector": "mers_ray.selectors",

@@ -1,1 +1,1 @@
-"""Data sets, their split into episodes, and augmentation on the device."""
+"""From a data set's images to a run's episodes: decoding, the cache, streams, and reading from disk."""

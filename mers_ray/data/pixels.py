@@ -11,7 +11,7 @@ from torch import Tensor
 
 # Above TinyImageNet, and below 10,000 images of 224 pixels.
 MOST_RESIDENT_BYTES = 5 * 2**28
-PIECE_IMAGES = 1024
+CHUNK_IMAGES = 1024
 READING_THREADS = 8  # a solid-state disk reaches its speed only with several reads under way
 SAMPLE = 0  # the column of a step's draws that holds the image's index
 
@@ -61,9 +61,9 @@ class Pixels:
             return self.resident[indices]
         return torch.from_numpy(self.images[indices]).to(self.device)
 
-    def pieces(self, indices: np.ndarray) -> Iterator[Tensor]:
+    def chunks(self, indices: np.ndarray) -> Iterator[Tensor]:
         """The images in order: all at once or, from disk, as many as are sure to fit."""
-        size = max(1, len(indices)) if self.resident is not None else PIECE_IMAGES
+        size = max(1, len(indices)) if self.resident is not None else CHUNK_IMAGES
         return (self[indices[start : start + size]] for start in range(0, len(indices), size))
 
 

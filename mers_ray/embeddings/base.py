@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from mers_ray.common.registry import Component
 from mers_ray.common.settings import Settings
-from mers_ray.store.stage import Stage
+from mers_ray.store.checkpointer import Checkpointer
 from mers_ray.training.flops import inference_flops
 from mers_ray.training.inference import infer
 from mers_ray.training.networks import Classifier, ModelSettings
@@ -40,7 +40,7 @@ class EmbeddingContext:
     """Holds only what the embedding `needs`, so that its stored result cannot depend on anything else."""
 
     given: dict[str, Any] = field(default_factory=dict)
-    stage: Stage = field(default_factory=Stage)
+    stage: Checkpointer = field(default_factory=Checkpointer)
     flops: int = 0
 
     @property

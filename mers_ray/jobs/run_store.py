@@ -8,9 +8,9 @@ import torch
 
 from mers_ray.identity.files import require_unchanged
 from mers_ray.jobs.job import Job, environment
+from mers_ray.store.checkpointer import Checkpointer
 from mers_ray.store.folder import Store
 from mers_ray.store.records import RunRecord
-from mers_ray.store.stage import Stage
 
 Environment = dict[str, str]
 
@@ -19,10 +19,10 @@ class RunStore(Store):
     def __init__(self, out: Path, job: Job, device: torch.device) -> None:
         super().__init__(out)
         self._job, self._here = job, environment(device)
-        self._stages: dict[str, Stage] = {}
+        self._stages: dict[str, Checkpointer] = {}
         self._used: list[dict[str, Any]] = []  # the stamps of the shared work that the run has used
 
-    def stage(self, run_id: str, key: str) -> Stage:
+    def stage(self, run_id: str, key: str) -> Checkpointer:
         self._stages[key] = stage = super().stage(run_id, key)
         stage.stamp = lambda: self._stamp(stage)
         return stage
@@ -31,18 +31,22 @@ class RunStore(Store):
         def make_and_stamp() -> dict[str, Any]:
             return make() | self._stamp(self._stages[key])
 
-        piece = super().shared(key, make_and_stamp, wait)
-        self._used.append(_stamp_of(piece))
-        return piece
+        artifact = super().shared(key, make_and_stamp, wait)
+        self._used.append(_stamp_of(artifact))
+        return artifact
 
     def save_episode(self, record: RunRecord, state: dict[str, Any]) -> None:
-        stamps = [self._stamp(Stage()), *self._used, *(_stamp_of(stage.resumed) for stage in self._stages.values())]
+        stamps = [
+            self._stamp(Checkpointer()),
+            *self._used,
+            *(_stamp_of(stage.resumed) for stage in self._stages.values()),
+        ]
         environments = [one for stamp in stamps for one in stamp["environments"]]
         record.other_environments = _distinct([record.environment, *record.other_environments, *environments])[1:]
         record.adopted = sorted({*record.adopted, *(part for stamp in stamps for part in stamp["adopted"])})
         super().save_episode(record, state)
 
-    def _stamp(self, stage: Stage) -> dict[str, Any]:
+    def _stamp(self, stage: Checkpointer) -> dict[str, Any]:
         """Where the stage's work was done, before and after any resume, and whether it began under other code."""
         require_unchanged(self._job.parts.files)
         before = _stamp_of(stage.resumed)

@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 from mers_ray.common.randomness import derive_seed, seeded_globals
 from mers_ray.data.pixels import Pixels
 from mers_ray.embeddings.base import Embedding, EmbeddingContext, Training
-from mers_ray.store.stage import Stage
+from mers_ray.store.checkpointer import Checkpointer
 
 
 class EmbeddingError(ValueError):
@@ -23,12 +23,12 @@ def embedding_inputs(embedding: Embedding, seed: int, episode: int, training: Tr
 
 
 def compute_embedding(
-    embedding: Embedding, pixels: Pixels, indices: np.ndarray, given: dict[str, Any], stage: Stage
+    embedding: Embedding, pixels: Pixels, indices: np.ndarray, given: dict[str, Any], stage: Checkpointer
 ) -> dict[str, Any]:
     context = EmbeddingContext(given, stage)
     with seeded_globals(given.get("seed", 0), "embedding"):
-        pieces = pixels.pieces(indices) if embedding.each_image_alone else [pixels[indices]]
-        vectors = torch.cat([_checked(embedding, images, embedding.embed(images, context)) for images in pieces])
+        chunks = pixels.chunks(indices) if embedding.each_image_alone else [pixels[indices]]
+        vectors = torch.cat([_checked(embedding, images, embedding.embed(images, context)) for images in chunks])
     return {"vectors": normalize(vectors, dim=1), "flops": context.flops}
 
 

@@ -20,7 +20,7 @@ from mers_ray.learner.buffer import Buffer
 from mers_ray.learner.config import RunConfig
 from mers_ray.learner.evaluate import finite_logits
 from mers_ray.learner.trainer import DETAIL, LABEL, Trainer
-from mers_ray.store.stage import Stage
+from mers_ray.store.checkpointer import Checkpointer
 from mers_ray.training.fit import Schedule
 from mers_ray.training.networks import Classifier
 
@@ -71,7 +71,7 @@ class NaiveTrainer(Trainer):
             blind_draw,
         )
 
-    def train(self, episode: int, buffer: Buffer, stage: Stage) -> dict[str, int]:
+    def train(self, episode: int, buffer: Buffer, stage: Checkpointer) -> dict[str, int]:
         assert self.budget is not None
         spent, correction = super().train(episode, buffer, stage), self.recipe.correction
         if len(self._validation) or not isinstance(correction, Fitted):

@@ -14,7 +14,7 @@ from mers_ray.data.scenario import PRETRAINING, Scenario
 from mers_ray.learner.buffer import Buffer
 from mers_ray.learner.config import Recipe, RunConfig
 from mers_ray.learner.naive import NaiveTrainer
-from mers_ray.store.stage import Stage
+from mers_ray.store.checkpointer import Checkpointer
 from mers_ray.training.networks import Backbone, Classifier, place, pretrained_head
 
 
@@ -47,7 +47,7 @@ def pretrainer(config: RunConfig, scenario: Scenario, pixels: Pixels) -> NaiveTr
     return NaiveTrainer(pretraining_config(config), scenario, network, pixels)
 
 
-def pretrain(config: RunConfig, scenario: Scenario, pixels: Pixels, stage: Stage) -> dict[str, dict]:
+def pretrain(config: RunConfig, scenario: Scenario, pixels: Pixels, stage: Checkpointer) -> dict[str, dict]:
     trainer = pretrainer(config, scenario, pixels)
     if trainer.budget:
         trainer.train(PRETRAINING, Buffer(), stage)

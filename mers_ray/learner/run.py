@@ -8,11 +8,11 @@ import torch
 from mers_ray.data.pixels import Pixels
 from mers_ray.data.scenario import PRETRAINING
 from mers_ray.learner.buffer import Buffer
-from mers_ray.learner.curator import Curator, Rank
 from mers_ray.learner.evaluate import evaluate
 from mers_ray.learner.naive import NaiveTrainer
 from mers_ray.learner.pretraining import new_classifier, pretrain, start_from
 from mers_ray.learner.replay import ReplayTrainer
+from mers_ray.learner.selection import Curator, Rank
 from mers_ray.learner.work import Work
 from mers_ray.store.folder import Store
 from mers_ray.store.records import EpisodeRecord

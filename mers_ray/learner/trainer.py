@@ -12,7 +12,7 @@ from mers_ray.data.pixels import SAMPLE, Feed, Pixels
 from mers_ray.data.scenario import Scenario
 from mers_ray.learner.buffer import Buffer, candidate_counts
 from mers_ray.learner.config import RunConfig
-from mers_ray.store.stage import Stage
+from mers_ray.store.checkpointer import Checkpointer
 from mers_ray.training.fit import Fitter, Schedule
 from mers_ray.training.flops import image_cost
 from mers_ray.training.networks import Classifier
@@ -46,7 +46,7 @@ class Trainer:
         """Put the episode's class mask and the like in place, and plan its batches."""
         raise NotImplementedError
 
-    def train(self, episode: int, buffer: Buffer, stage: Stage) -> dict[str, int]:
+    def train(self, episode: int, buffer: Buffer, stage: Checkpointer) -> dict[str, int]:
         """Returns what it spent, by the record's names."""
         schedule = self.begin(episode, buffer)
         flops = self.fitter.fit(schedule, stage)

@@ -7,7 +7,7 @@ from PIL import Image
 
 from mers_ray.report.figures import View
 from mers_ray.report.style import Plot, is_leftmost, panels, wrapped
-from mers_ray.results.roster import output_folder
+from mers_ray.results.run_list import output_folder
 from mers_ray.store.folder import Store
 from mers_ray.store.pictures import SHEET_EXEMPLARS, SHEET_TILE
 from mers_ray.store.records import RunRecord

@@ -9,7 +9,7 @@ from mers_ray.report.tables import bound_notes
 from mers_ray.results.forms import describe_form
 from mers_ray.results.marks import conditions_notes
 from mers_ray.results.reader import read_outcomes
-from mers_ray.results.roster import earlier_forms, output_folder, read_roster
+from mers_ray.results.run_list import earlier_forms, output_folder, read_run_list
 from mers_ray.store.folder import Store
 
 REPORT = "mers_ray.report"
@@ -50,7 +50,7 @@ def forms_lines(folder: Path, command: Callable[[str, Path], str] = _plain_comma
         return [("This is an earlier form of the sweep. For the present one, run:", command(REPORT, current))]
     lines = []
     for form in earlier_forms(folder):
-        outcomes = read_outcomes(Store(out), read_roster(form)).values()
+        outcomes = read_outcomes(Store(out), read_run_list(form)).values()
         finished = sum(outcome.status == "finished" for outcome in outcomes)
         sentence = f"Earlier form {form.name} of this sweep has {finished:,} of {len(outcomes):,} runs finished."
         lines.append((f"{sentence} It had {describe_form(form)}. For its report, run:", command(REPORT, form)))

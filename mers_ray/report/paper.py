@@ -9,8 +9,8 @@ from pathlib import Path
 import pandas as pd
 
 from mers_ray.common.errors import InputError
-from mers_ray.plan.entries import Origin, flatten_all
-from mers_ray.plan.resolve import resolve
+from mers_ray.config.entries import Origin, flatten_all
+from mers_ray.config.resolve import resolve
 from mers_ray.report.formats import Entry, Sheet
 from mers_ray.report.results import CELL, Results
 from mers_ray.report.tables import cell_text, cells, mark_notes

@@ -12,8 +12,8 @@ from mers_ray.results.names import arm_name, full_arm_name, is_bound, table_name
 from mers_ray.results.outcome import PROVENANCE, Outcome
 from mers_ray.results.prices import DOLLARS, Prices
 from mers_ray.results.reader import read_outcomes
-from mers_ray.results.roster import Roster, output_folder, read_roster
 from mers_ray.results.rows import ALWAYS_SHOWN, FlatSettings, shown_settings
+from mers_ray.results.run_list import RunList, output_folder, read_run_list
 from mers_ray.results.summary import Cell, Place, group_cells
 from mers_ray.store.folder import Store
 from mers_ray.store.records import SearchRecord
@@ -64,18 +64,18 @@ def load(folder: str | Path, tracking_uri: str | None = None) -> Results:
     """
     if tracking_uri is not None:
         tracked = read_tracked(str(folder), tracking_uri)
-        return assemble(tracked.roster, None, tracked.outcomes, tracked.searches)
+        return assemble(tracked.run_list, None, tracked.outcomes, tracked.searches)
     folder = Path(folder).expanduser()
-    roster, store = read_roster(folder), Store(output_folder(folder))
-    return assemble(roster, folder, read_outcomes(store, roster), roster.searches(store))
+    run_list, store = read_run_list(folder), Store(output_folder(folder))
+    return assemble(run_list, folder, read_outcomes(store, run_list), run_list.searches(store))
 
 
 def assemble(
-    roster: Roster, folder: Path | None, outcomes: Mapping[str, Outcome], searches: list[SearchRecord]
+    run_list: RunList, folder: Path | None, outcomes: Mapping[str, Outcome], searches: list[SearchRecord]
 ) -> Results:
-    planned: dict[str, FlatSettings] = dict(roster.runs)
-    varying, grid_keys = roster.varying, roster.grid_keys(list(planned.values()))
-    replaying = roster.grid_keys([run for run in planned.values() if not is_bound(run)])
+    planned: dict[str, FlatSettings] = dict(run_list.runs)
+    varying, grid_keys = run_list.varying, run_list.grid_keys(list(planned.values()))
+    replaying = run_list.grid_keys([run for run in planned.values() if not is_bound(run)])
     rows = []
     for run_id, settings in planned.items():
         bound, outcome = is_bound(settings), outcomes[run_id]
@@ -99,5 +99,5 @@ def assemble(
     columns += [*METRICS, *DOLLARS, "diverged", *PROVENANCE]
     types = {"is_bound": bool, "diverged": bool, **dict.fromkeys(METRICS, float)}
     runs = pd.DataFrame(rows, columns=columns).astype(types)
-    runs = runs.assign(**roster.prices.dollars({key: runs[key] for key in METRICS}))
-    return Results(roster.name, folder, runs, planned, varying, grid_keys, searches, roster.prices, outcomes)
+    runs = runs.assign(**run_list.prices.dollars({key: runs[key] for key in METRICS}))
+    return Results(run_list.name, folder, runs, planned, varying, grid_keys, searches, run_list.prices, outcomes)

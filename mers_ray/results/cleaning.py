@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mers_ray.results.roster import FILE, earlier_forms, read_roster
+from mers_ray.results.run_list import FILE, earlier_forms, read_run_list
 from mers_ray.store.folder import REPLACED, Store
 
 ABANDONED_SECONDS = 3600  # a temporary file this old is not being written
@@ -74,10 +74,10 @@ class Cleaner:
         return [*self.forms.values(), *self.lone_runs.values()]
 
     def _claim_of(self, form: Path) -> Claim:
-        roster = read_roster(form)
-        trials = {trial.run_id for search in roster.searches(self._store) for trial in search.trials}
-        run_ids = {*roster.runs, *trials}
-        return Claim(run_ids, {*roster.shared, *self._shared_by(run_ids)})
+        run_list = read_run_list(form)
+        trials = {trial.run_id for search in run_list.searches(self._store) for trial in search.trials}
+        run_ids = {*run_list.runs, *trials}
+        return Claim(run_ids, {*run_list.shared, *self._shared_by(run_ids)})
 
     def _shared_by(self, run_ids: Iterable[str]) -> set[str]:
         records = [self._records[run_id] for run_id in run_ids if run_id in self._records]

@@ -2,16 +2,16 @@
 
 from mers_ray.results.bounds import accuracy_by_episodes, episodes_beside, is_joint
 from mers_ray.results.outcome import Outcome, finished_outcome
-from mers_ray.results.roster import Roster
+from mers_ray.results.run_list import RunList
 from mers_ray.store.folder import Store
 from mers_ray.store.records import RunRecord
 
 
-def read_outcomes(store: Store, roster: Roster) -> dict[str, Outcome]:
-    return {run_id: read_run(store, roster, run_id)[1] for run_id in roster.runs}
+def read_outcomes(store: Store, run_list: RunList) -> dict[str, Outcome]:
+    return {run_id: read_run(store, run_list, run_id)[1] for run_id in run_list.runs}
 
 
-def read_run(store: Store, roster: Roster, run_id: str) -> tuple[RunRecord | None, Outcome]:
+def read_run(store: Store, run_list: RunList, run_id: str) -> tuple[RunRecord | None, Outcome]:
     """A run's record, if it has begun, and its outcome. In both, joint training is scored as this sweep scores it."""
     record = store.record(run_id)
     if record is None or not record.finished:
@@ -20,9 +20,9 @@ def read_run(store: Store, roster: Roster, run_id: str) -> tuple[RunRecord | Non
             return record, Outcome(status="missing")
         return record, Outcome(status="failed", failure=failure, diverged=store.has_diverged(run_id))
 
-    settings, last, scored_episodes = roster.runs[run_id], record.episodes[-1], None
-    if last.class_tests and is_joint(settings) and (episodes := episodes_beside(settings, roster.runs.values())):
+    settings, last, scored_episodes = run_list.runs[run_id], record.episodes[-1], None
+    if last.class_tests and is_joint(settings) and (episodes := episodes_beside(settings, run_list.runs.values())):
         accuracy = accuracy_by_episodes(last.class_hits, last.class_tests, episodes)
         if accuracy is not None:
             last.accuracy, scored_episodes = [accuracy], episodes
-    return record, finished_outcome(record, roster.adopted.get(run_id, []), scored_episodes)
+    return record, finished_outcome(record, run_list.adopted.get(run_id, []), scored_episodes)

@@ -24,7 +24,7 @@ class Space:
         self._nearest: dict[int, tuple[Tensor, Tensor]] = {}
 
     def blocks(self, rows: Tensor | None = None) -> tuple[Tensor, ...]:
-        """`rows`, or all rows, in pieces whose distances fit in memory."""
+        """`rows`, or all rows, in chunks whose distances fit in memory."""
         return (self.everyone if rows is None else rows).split(max(1, BLOCK_ENTRIES // self.size))
 
     def distances(self, rows: Tensor) -> Tensor:

@@ -11,10 +11,10 @@ import torch
 from filelock import BaseFileLock, FileLock, Timeout
 
 from mers_ray.common.errors import InputError
+from mers_ray.store.checkpointer import Checkpointer
 from mers_ray.store.files import atomic_write, read_json, read_tensors, write_json, write_tensors
 from mers_ray.store.pictures import exemplar_sheet, projection
 from mers_ray.store.records import RunRecord, SearchRecord
-from mers_ray.store.stage import Stage
 
 REPLACED = "replaced"
 
@@ -103,7 +103,7 @@ class Store:
         self._file(run_id, "adopted.json").unlink(missing_ok=True)
 
     def set_aside(self, path: Path) -> None:
-        """Move a run's folder, a shared piece or a search to `replaced/`, where nothing uses it."""
+        """Move a run's folder, a shared artifact or a search to `replaced/`, where nothing uses it."""
         if path.exists():
             (self.root / REPLACED).mkdir(exist_ok=True)
             places = (self.root / REPLACED / f"{path.stem}.{number}{path.suffix}" for number in count(1))
@@ -119,8 +119,8 @@ class Store:
     def save_search(self, record: SearchRecord) -> None:
         write_json(self.search_file(record.key), record.model_dump(mode="json"))
 
-    def stage(self, run_id: str, key: str) -> Stage:
-        return Stage(key, self.snapshot_file(key), self._file(run_id, "progress.json"))
+    def stage(self, run_id: str, key: str) -> Checkpointer:
+        return Checkpointer(key, self.snapshot_file(key), self._file(run_id, "progress.json"))
 
     def progress(self, run_id: str) -> dict[str, Any] | None:
         return read_json(self._file(run_id, "progress.json"))
@@ -132,18 +132,18 @@ class Store:
         return self.shared_file(key).exists()
 
     def shared(self, key: str, make: Callable[[], dict[str, Any]], wait: bool = True) -> dict[str, Any]:
-        """A piece that runs have in common. The first to ask makes it.
+        """An artifact that runs have in common. The first to ask makes it.
 
         The others wait or, with `wait=False`, get `filelock.Timeout`.
         """
-        if piece := read_tensors(self.shared_file(key)):
-            return piece
+        if artifact := read_tensors(self.shared_file(key)):
+            return artifact
         with self.lock(key).acquire(blocking=wait):
-            if not (piece := read_tensors(self.shared_file(key))):
-                piece = make()
-                write_tensors(self.shared_file(key), piece)
+            if not (artifact := read_tensors(self.shared_file(key))):
+                artifact = make()
+                write_tensors(self.shared_file(key), artifact)
                 self.snapshot_file(key).unlink(missing_ok=True)
-        return piece
+        return artifact
 
     def is_locked(self, key: str) -> bool:
         try:

@@ -37,7 +37,7 @@ class RunRecord(BaseModel):
     episodes: list[EpisodeRecord] = []
     # Formats 1 and 2 have none of the following.
     other_environments: list[dict[str, str]] = []  # where it was resumed, or where its shared work was done
-    shared: dict[str, str] | None = None  # the keys of the shared pieces that it uses, by what they are
+    shared: dict[str, str] | None = None  # the keys of the shared artifacts that it uses, by what they are
     adopted: list[str] = []  # the parts that had changed since the checkpoint or embedding that it took over
 
     @property

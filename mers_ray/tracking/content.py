@@ -14,8 +14,8 @@ from mers_ray.results.metrics import average_accuracies
 from mers_ray.results.names import arm_name, described, run_name
 from mers_ray.results.outcome import Outcome, finished_outcome
 from mers_ray.results.reader import read_run
-from mers_ray.results.roster import Roster
 from mers_ray.results.rows import ALWAYS_SHOWN, FlatSettings, cell_value, write_csv
+from mers_ray.results.run_list import RunList
 from mers_ray.store.files import digest
 from mers_ray.store.folder import Store
 from mers_ray.store.records import EpisodeRecord, RunRecord, TrialRecord
@@ -91,15 +91,15 @@ class RunView:
             shutil.copy(sheet, folder)
 
 
-def run_view(store: Store, roster: Roster, run_id: str, is_running: bool) -> RunView | None:
+def run_view(store: Store, run_list: RunList, run_id: str, is_running: bool) -> RunView | None:
     """None if the store has nothing of the run."""
-    record, outcome = read_run(store, roster, run_id)
+    record, outcome = read_run(store, run_list, run_id)
     if record is None and outcome.status == "missing":
         return None
-    settings = roster.runs[run_id]
+    settings = run_list.runs[run_id]
     status = "RUNNING" if is_running and outcome.status != "finished" else RUN_STATUS[outcome.status]
     tags = {ID_TAG: run_id, "role": "run", **pack("outcome", outcome.model_dump(mode="json"))}
-    return RunView(record, outcome, _as_it_ran(settings, record), run_name(settings, roster.varying), status, tags)
+    return RunView(record, outcome, _as_it_ran(settings, record), run_name(settings, run_list.varying), status, tags)
 
 
 def trial_view(store: Store, trial: TrialRecord, number: int, key: str, parent: str) -> RunView | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mers_ray.results.names import described
-from mers_ray.results.roster import Roster
+from mers_ray.results.run_list import RunList
 from mers_ray.store.folder import Store
 from mers_ray.store.records import SearchRecord
 from mers_ray.tracking.client import all_runs
@@ -23,9 +23,9 @@ MOST_FAILED_UPLOADS = 3  # in one round. Each may wait for a time-out
 class Mirror:
     """The caller holds the sweep's lock."""
 
-    def __init__(self, out: Path, roster: Roster) -> None:
-        self.client, self._store, self._roster = open_client(out, roster.name), Store(out), roster
-        experiment = open_experiment(self.client, out, roster.name)
+    def __init__(self, out: Path, run_list: RunList) -> None:
+        self.client, self._store, self._run_list = open_client(out, run_list.name), Store(out), run_list
+        experiment = open_experiment(self.client, out, run_list.name)
         self.experiment_id: str = experiment.experiment_id
         self._experiment_tags = dict(experiment.tags)
         self._runs: dict[str, LoggedRun] = {}  # by the tag `run_id`
@@ -40,13 +40,13 @@ class Mirror:
         self._errors = []
         if not self._is_plan_sent:
             with self._noting_errors():
-                self._set_packed("plan", self._roster.model_dump(mode="json"))
+                self._set_packed("plan", self._run_list.model_dump(mode="json"))
                 self._is_plan_sent = True
         for run_id in run_ids:
-            if run_id in self._roster.runs:  # not a search's trial
+            if run_id in self._run_list.runs:  # not a search's trial
                 with self._noting_errors():
-                    self._show(run_id, run_view(self._store, self._roster, run_id, run_id in running))
-        searches = self._roster.searches(self._store)
+                    self._show(run_id, run_view(self._store, self._run_list, run_id, run_id in running))
+        searches = self._run_list.searches(self._store)
         with self._noting_errors():
             self._set_packed("searches", [search.model_dump(mode="json") for search in searches])
         for search in searches:
@@ -73,8 +73,8 @@ class Mirror:
 
     def _read_runs(self) -> None:
         """Those that are no longer part of the sweep are hidden."""
-        current = {*self._roster.runs, *self._roster.tuning.searches}
-        for search in self._roster.searches(self._store):
+        current = {*self._run_list.runs, *self._run_list.tuning.searches}
+        for search in self._run_list.searches(self._store):
             current.update(f"{search.key}/{trial.run_id}" for trial in search.counted)
         for run in list(all_runs(self.client, self.experiment_id)):
             key = run.data.tags.get(ID_TAG)

@@ -21,9 +21,9 @@ def pack(name: str, value: Any) -> dict[str, str]:
     """The tags, in the order in which to write them."""
     content = json.dumps({"format": FORMAT, "value": value}, separators=(",", ":"))
     text = base64.b64encode(zlib.compress(content.encode())).decode()
-    pieces = [text[start : start + LONGEST_TAG] for start in range(0, len(text), LONGEST_TAG)]
-    tags = {f"{PREFIX}{name}.{number}": piece for number, piece in enumerate(pieces)}
-    tags[PREFIX + name] = f"{len(pieces)} {digest(text)}"
+    chunks = [text[start : start + LONGEST_TAG] for start in range(0, len(text), LONGEST_TAG)]
+    tags = {f"{PREFIX}{name}.{number}": chunk for number, chunk in enumerate(chunks)}
+    tags[PREFIX + name] = f"{len(chunks)} {digest(text)}"
     return tags
 
 

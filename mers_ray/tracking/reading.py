@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from mers_ray.common.errors import InputError, one_line, suggest
 from mers_ray.results.outcome import Outcome
-from mers_ray.results.roster import Roster
+from mers_ray.results.run_list import RunList
 from mers_ray.store.records import SearchRecord
 from mers_ray.tracking.client import all_experiments, all_runs, connected
 from mers_ray.tracking.experiments import full_name
@@ -25,7 +25,7 @@ REFILL = "Run the sweep's command again: it fills MLflow in from the store."
 
 @dataclass(frozen=True)
 class TrackedSweep:
-    roster: Roster
+    run_list: RunList
     outcomes: dict[str, Outcome]  # by run id. A run that MLflow does not have is missing
     searches: list[SearchRecord]
 
@@ -74,13 +74,13 @@ def _read(client: "MlflowClient", experiment: "Experiment") -> TrackedSweep:
     plan, searches = unpack("plan", experiment.tags), unpack("searches", experiment.tags)
     if plan is None or searches is None:
         raise InputError(f"MLflow has only a part of '{experiment.name}'. If the sweep is running, try again. {REFILL}")
-    roster = Roster(**plan)
-    outcomes = {run_id: Outcome(status="missing") for run_id in roster.runs}
+    run_list = RunList(**plan)
+    outcomes = {run_id: Outcome(status="missing") for run_id in run_list.runs}
     for run in all_runs(client, experiment.experiment_id, f"tags.{CURRENT_TAG} = 'true' and tags.role = 'run'"):
         run_id, outcome = run.data.tags.get(ID_TAG), unpack("outcome", run.data.tags)
         if run_id in outcomes and outcome is not None:
             outcomes[run_id] = Outcome(**outcome)
-    return TrackedSweep(roster, outcomes, [SearchRecord(**search) for search in searches])
+    return TrackedSweep(run_list, outcomes, [SearchRecord(**search) for search in searches])
 
 
 def _full_name(experiment: "Experiment") -> str:

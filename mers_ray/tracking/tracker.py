@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from mers_ray.common.errors import one_line
-from mers_ray.results.roster import Roster
+from mers_ray.results.run_list import RunList
 from mers_ray.tracking.location import without_credentials
 from mers_ray.tracking.mirror import Mirror
 
@@ -21,10 +21,10 @@ class Tracker:
     """`active` lists the runs that are under way, and `warn` reaches the user."""
 
     def __init__(
-        self, out: Path, roster: Roster, active: Callable[[], Collection[str]], warn: Callable[[str], None]
+        self, out: Path, run_list: RunList, active: Callable[[], Collection[str]], warn: Callable[[str], None]
     ) -> None:
-        self._out, self._roster, self._active, self._warn = out, roster, active, warn
-        self._run_ids = list(roster.runs)
+        self._out, self._run_list, self._active, self._warn = out, run_list, active, warn
+        self._run_ids = list(run_list.runs)
         self._pending = dict.fromkeys(self._run_ids)
         self._guard = threading.Lock()
         self._stop = threading.Event()
@@ -58,7 +58,7 @@ class Tracker:
             due, self._pending = [*self._active(), *self._pending], {}
         try:
             if self._mirror is None:
-                self._mirror = Mirror(self._out, self._roster)
+                self._mirror = Mirror(self._out, self._run_list)
                 self.experiment_id = self._mirror.experiment_id
             errors = self._mirror.update(dict.fromkeys(due), self._active())
             failed_uploads = self._mirror.upload_artifacts()

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from mers_ray.common.errors import one_line
 from mers_ray.common.randomness import seeded_globals
-from mers_ray.store.stage import Stage
+from mers_ray.store.checkpointer import Checkpointer
 from mers_ray.training.flops import Cost, count_cost
 from mers_ray.training.graph import Step, StepState, capture_for, graphed
 from mers_ray.training.optimizer import Sgd
@@ -60,7 +60,7 @@ class Fitter:
             self._loss_sum += loss.detach()
         self.optimizer.step()
 
-    def fit(self, schedule: Schedule, stage: Stage) -> int:
+    def fit(self, schedule: Schedule, stage: Checkpointer) -> int:
         """Train from fresh momentum, or from the stage's snapshot. Returns the FLOPs of all steps."""
         self.network.train()
         self.optimizer.restart()
@@ -83,7 +83,7 @@ class Fitter:
             stage.save_if_due(self._state)
         return flops
 
-    def fast_step(self, schedule: Schedule, stage: Stage) -> Step:
+    def fast_step(self, schedule: Schedule, stage: Checkpointer) -> Step:
         """The step as a graph, if that is possible."""
         if self.capture is None:
             return self.step

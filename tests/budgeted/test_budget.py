@@ -5,12 +5,12 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from mers_ray import Sampler, TeacherLoss
 from mers_ray.common.registry import registered
+from mers_ray.jobs.forecast import replay_schedule
 from mers_ray.learner.run import Run
-from mers_ray.plan.forecast import replay_schedule
 from mers_ray.results.metrics import final_metrics
 from mers_ray.results.prices import Prices
+from mers_ray.store.checkpointer import Checkpointer
 from mers_ray.store.folder import Store
-from mers_ray.store.stage import Stage
 from tests.support import BUDGETED, CPU, TINY_SSL, finish, job_of, jobs_of, numbers, same_weights, weights
 
 COSTLY = ("max_loss", "uncertainty", "kmeans")
@@ -35,7 +35,7 @@ def counted(tmp_path, arm):
     buffer = run.curator.replayed(1)
     run.trainer.begin(1, buffer)  # which measures a step's cost, once
     with FlopCounterMode(display=False) as counter:
-        spent = run.trainer.train(1, buffer, Stage())
+        spent = run.trainer.train(1, buffer, Checkpointer())
     return counter.get_total_flops(), spent
 
 

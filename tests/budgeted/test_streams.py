@@ -12,10 +12,10 @@ from mers_ray.common.errors import InputError
 from mers_ray.common.registry import registered
 from mers_ray.data import pixels
 from mers_ray.data.pixels import SAMPLE
+from mers_ray.jobs.checks import check_pretrained_head
 from mers_ray.learner.naive import NaiveTrainer
-from mers_ray.plan.checks import check_pretrained_head
 from mers_ray.results.metrics import final_metrics
-from mers_ray.store import stage
+from mers_ray.store import checkpointer
 from mers_ray.training.inference import infer
 from mers_ray.training.networks import ModelSettings, pretrained_head
 from tests.support import (
@@ -163,12 +163,12 @@ def test_a_costly_sampler_with_a_teacher_resumes_within_a_time_step(tmp_path, mo
     job = job_of(tmp_path, BUDGETED | {"sampler": "max_loss", "distillation": "mse", "budget": {"iterations": 14}})
     undisturbed, kills = finish(job, tmp_path / "undisturbed"), 0
 
-    def save_and_die(self, state, real=stage.Stage.save_if_due):
+    def save_and_die(self, state, real=checkpointer.Checkpointer.save_if_due):
         real(self, state)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(stage, "SNAPSHOT_SECONDS", 0)
-    monkeypatch.setattr(stage.Stage, "save_if_due", save_and_die)
+    monkeypatch.setattr(checkpointer, "SNAPSHOT_SECONDS", 0)
+    monkeypatch.setattr(checkpointer.Checkpointer, "save_if_due", save_and_die)
     while True:
         try:
             resumed = finish(job, tmp_path)

@@ -3,18 +3,18 @@ import re
 import pytest
 
 from mers_ray.cli.estimate import Estimate
-from mers_ray.plan import forecast
-from mers_ray.plan.resources import Resources
-from mers_ray.plan.workload import Piece
+from mers_ray.config.resources import Resources
+from mers_ray.jobs import forecast
+from mers_ray.jobs.cost import WorkItem
 from mers_ray.store.folder import Store
 from tests.commands.helpers import run_sweep
 from tests.support import TINY_SSL, finish, jobs_of, write_sweep
 
 
 def test_time_left_by_hand():
-    ssl = Piece("ssl", 0, "simclr", "fast", 1000, shared=True)
+    ssl = WorkItem("ssl", 0, "simclr", "fast", 1000, shared=True)
     estimate = Estimate()
-    estimate.add([ssl, ssl, *(Piece(key, 0, "training", "slow", 100, shared=False) for key in "abc")])
+    estimate.add([ssl, ssl, *(WorkItem(key, 0, "training", "slow", 100, shared=False) for key in "abc")])
     assert estimate.seconds_left(now=0) is None
     estimate.advance("a", 0.1, seconds=10)
     estimate.advance("ssl", 0.1, seconds=10)

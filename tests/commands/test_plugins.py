@@ -1,7 +1,7 @@
 import pytest
 
 from mers_ray import InputError
-from mers_ray.plan.jobs import Ticket
+from mers_ray.jobs.making import JobSpec
 from tests.commands.helpers import assert_mlflow_matches, run_sweep, store_state, tracked
 from tests.support import jobs_of, plan_of, read_rows, write_sweep
 
@@ -100,5 +100,5 @@ def test_a_plugins_mapping_and_required_settings_reach_a_worker_as_they_are(tmp_
     bound, job = jobs_of(tmp_path, base, plugins=["mine.py"], grid={"buffer_size": [0, 8]})
     assert (job.config.selector.weights, bound.config.method.level) == ({"model": 2}, 3)
     for one in bound, job:
-        ticket = Ticket(one.run_id, one.config.settings, one.scenario.decoded.key, (tmp_path / "mine.py",))
-        assert ticket.job().config.settings == one.config.settings
+        spec = JobSpec(one.run_id, one.config.settings, one.scenario.decoded.key, (tmp_path / "mine.py",))
+        assert spec.job().config.settings == one.config.settings

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from mers_ray import InputError
-from mers_ray.plan.jobs import make_jobs, ticket_for
-from mers_ray.plan.yaml_input import parse_yaml
-from mers_ray.search.best import write_best
-from mers_ray.search.cells import make_cells
+from mers_ray.config.yaml_input import parse_yaml
+from mers_ray.driver.search.best import write_best
+from mers_ray.driver.search.cells import make_cells
+from mers_ray.jobs.making import make_jobs, spec_of
 from tests.support import plan_of, write_image_folder
 
 PADDED = ["001", "002", "003", "004", "005", "006"]
@@ -43,9 +43,9 @@ def test_numbers_with_leading_zeros_are_names(text, assignments, tmp_path):
     plan = plan_of(write(tmp_path, text), *assignments)
     (job,) = make_jobs(plan)
     assert job.scenario.class_names == WANTED
-    ticket = ticket_for(job, plan)
-    assert json.loads(json.dumps(ticket.settings))["data.class_order"] == WANTED
-    assert ticket.job().scenario.class_names == WANTED
+    spec = spec_of(job, plan)
+    assert json.loads(json.dumps(spec.settings))["data.class_order"] == WANTED
+    assert spec.job().scenario.class_names == WANTED
 
 
 @pytest.mark.parametrize(

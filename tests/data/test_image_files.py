@@ -12,7 +12,7 @@ from PIL import Image
 from mers_ray import InputError
 from mers_ray.data.base import cache_folder
 from mers_ray.data.decoded import open_decoded, source_key
-from mers_ray.data.folder import Folder
+from mers_ray.datasets.folder import Folder
 from tests.support import write_image_folder
 
 DICOM = bytes(128) + b"DICM" + bytes(64)

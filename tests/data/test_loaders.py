@@ -9,12 +9,12 @@ import torchvision
 from PIL import Image
 
 from mers_ray import InputError
-from mers_ray.data.cifar import Cifar10, Cifar100
 from mers_ray.data.decoded import open_decoded
-from mers_ray.data.digits import Digits
-from mers_ray.data.fashion_mnist import DEBIAN_COPY, FashionMnist
-from mers_ray.data.folder import Folder
-from mers_ray.data.tinyimagenet import TinyImageNet
+from mers_ray.datasets.cifar import Cifar10, Cifar100
+from mers_ray.datasets.digits import Digits
+from mers_ray.datasets.fashion_mnist import DEBIAN_COPY, FashionMnist
+from mers_ray.datasets.folder import Folder
+from mers_ray.datasets.tinyimagenet import TinyImageNet
 from mers_ray.results.metrics import final_metrics
 from tests.support import finish, job_of, require, write_image_folder
 

@@ -5,9 +5,9 @@ from PIL import Image
 
 from mers_ray import InputError
 from mers_ray.data.decoded import open_decoded
-from mers_ray.data.manifest import Manifest
 from mers_ray.data.scenario import Scenario
-from mers_ray.data.timestamps import parse_times
+from mers_ray.datasets.manifest import Manifest
+from mers_ray.datasets.timestamps import parse_times
 
 # Each image's brightness is its number.
 CLEAN = """\

@@ -5,11 +5,11 @@ from PIL import Image
 
 from mers_ray.data.base import cache_folder
 from mers_ray.data.decoded import open_decoded, source_key
-from mers_ray.data.digits import Digits
-from mers_ray.data.folder import Folder
-from mers_ray.data.manifest import Manifest
 from mers_ray.data.scenario import Scenario
 from mers_ray.data.summary import describe_data
+from mers_ray.datasets.digits import Digits
+from mers_ray.datasets.folder import Folder
+from mers_ray.datasets.manifest import Manifest
 from tests.support import write_image_folder
 
 

@@ -12,7 +12,7 @@ from mers_ray.embeddings.self_supervised import warmup_cosine
 from mers_ray.embeddings.simclr import SimClr
 from mers_ray.embeddings.vicreg import VicReg
 from mers_ray.embeddings.views import NO_BLUR, ViewRecipe, draw_views, make_views
-from mers_ray.store.stage import Stage
+from mers_ray.store.checkpointer import Checkpointer
 from mers_ray.training.networks import ModelSettings
 from tests.support import job_of
 
@@ -92,7 +92,7 @@ def test_the_loss_falls(cls, tmp_path):
     training = Training(ModelSettings(width=4), SslSettings(epochs=20, batch_size=32), bf16=False, flip=False)
     embedding = cls(hidden_size=64, output_size=32, crop_scale=0.8, blur=0)
     _, fitter = embedding.fitter(images, training)
-    fitter.fit(embedding.schedule(images, training, seed=0), Stage())
+    fitter.fit(embedding.schedule(images, training, seed=0), Checkpointer())
     assert np.mean(fitter.epoch_losses[-3:]) < 0.95 * fitter.epoch_losses[0]
 
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from mers_ray.cluster.start import LOOPBACK_ONLY
+from mers_ray.driver.ray.start import LOOPBACK_ONLY
 from tests.faults.helpers import require_namespaces
 from tests.support import ROOT, wait_until
 

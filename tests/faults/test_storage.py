@@ -12,11 +12,11 @@ import psutil
 import pytest
 
 from mers_ray import status
+from mers_ray.jobs.making import make_jobs
 from mers_ray.jobs.status import read_status
-from mers_ray.plan.jobs import make_jobs
 from mers_ray.report import __main__ as report
 from mers_ray.report import load, trials
-from mers_ray.results.roster import read_roster
+from mers_ray.results.run_list import read_run_list
 from mers_ray.store.folder import Store
 from mers_ray.tracking.location import QUIET
 from tests.commands.helpers import run_sweep, tracked
@@ -121,7 +121,7 @@ def test_a_folder_of_format_2_opens_whole(tmp_path):
 def test_stored_results_can_be_adopted(version, tmp_path):
     """So the first half of a run's id has to stay what it was."""
     out = unpacked(version, tmp_path)
-    (tmp_path / "old.yaml").write_text(json.dumps({"include": list(read_roster(out / "old").runs.values())}))
+    (tmp_path / "old.yaml").write_text(json.dumps({"include": list(read_run_list(out / "old").runs.values())}))
     found = read_status(Store(out), make_jobs(plan_of(tmp_path / "old.yaml")))
     records = [*found.finished.values(), *(earlier.record for earlier in found.outdated.values())]
     kept = {record.run_id for record in records if record.finished}

@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from mers_ray.cluster.start import private_start
+from mers_ray.driver.ray.start import private_start
 
 NODE = {"num_cpus": 1, "num_gpus": 1, "node_ip_address": "127.0.0.1"}
 

@@ -14,9 +14,9 @@ import torch
 
 import mers_ray
 from mers_ray.common.registry import registered
+from mers_ray.config.entries import COMPONENTS, SECTIONS
 from mers_ray.jobs.attempt import Attempt
-from mers_ray.plan.entries import COMPONENTS, SECTIONS
-from mers_ray.plan.jobs import make_jobs
+from mers_ray.jobs.making import make_jobs
 from mers_ray.selectors.request import rank_classes
 from mers_ray.store.folder import Store
 from mers_ray.training.fit import Fitter

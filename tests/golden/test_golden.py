@@ -6,8 +6,8 @@ import pytest
 
 from mers_ray import Embedding
 from mers_ray.common.registry import registered
+from mers_ray.config.entries import COMPONENTS
 from mers_ray.identity.versions import VERSIONS
-from mers_ray.plan.entries import COMPONENTS
 from tests.golden.cases import CASES
 from tests.golden.compare import complaint, differing
 

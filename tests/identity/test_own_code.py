@@ -9,8 +9,8 @@ import sys
 import pytest
 import torch
 
-from mers_ray.plan.jobs import ticket_for
-from mers_ray.store import stage
+from mers_ray.jobs.making import spec_of
+from mers_ray.store import checkpointer
 from mers_ray.store.folder import Store
 from tests.support import TINY_SSL, finish, job_of, jobs_of, plan_of
 
@@ -181,7 +181,7 @@ def test_a_file_counts_by_its_content(kind, here):
         write(here / file, str(first))
         job = job_of(here, {"selector": {"name": "mine", **settings}}, plugins=["mine.py"])
         assert first_exemplar(job, here) == first
-        assert ticket_for(job, plan_of(here / "sweep.yaml")).job().run_id == job.run_id
+        assert spec_of(job, plan_of(here / "sweep.yaml")).job().run_id == job.run_id
 
 
 def test_a_moved_folder_of_files_changes_no_id(here):
@@ -202,7 +202,7 @@ def test_a_file_is_hashed_once_for_all_runs_and_workers(here, monkeypatch):
     )
     base = {"selector": {"name": "mine", "table": "first.txt"}}
     jobs = jobs_of(here, base, plugins=["mine.py"], grid={"seed": list(range(50))})
-    finish(ticket_for(jobs[0], plan_of(here / "sweep.yaml")).job(), here)
+    finish(spec_of(jobs[0], plan_of(here / "sweep.yaml")).job(), here)
     assert len(reads) == 1
 
 
@@ -229,7 +229,7 @@ class C(mers_ray.Embedding):
     job = job_of(here, {section: [component] if section == "embeddings" else component}, plugins=["mine.py"])
     finish(job, here, episodes=1)
     stored = set(Store(here).root.glob("s*/*.pt"))
-    monkeypatch.setattr(stage, "SNAPSHOT_SECONDS", 0 if section == "method" else 1000)
+    monkeypatch.setattr(checkpointer, "SNAPSHOT_SECONDS", 0 if section == "method" else 1000)
     write(here / "first.txt", "22")
     with pytest.raises(RuntimeError, match=r"first\.txt changed while the run was under way"):
         finish(job, here)

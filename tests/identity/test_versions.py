@@ -35,14 +35,14 @@ PRINT_KEYS = """
 import json, pathlib, sys
 import mers_ray
 from mers_ray.common.hardware import Hardware
-from mers_ray.plan.jobs import make_jobs
-from mers_ray.plan.planner import make_plan
-from mers_ray.plan.sweep_file import read_sweep
-from mers_ray.plan.workload import pieces
+from mers_ray.jobs.making import make_jobs
+from mers_ray.config.planner import make_plan
+from mers_ray.config.sweep_file import read_sweep
+from mers_ray.jobs.cost import work_items
 
 assert pathlib.Path(mers_ray.__file__).is_relative_to(pathlib.Path.cwd())
 jobs = make_jobs(make_plan(read_sweep(pathlib.Path("sweep.yaml")), [Hardware(2, 2**34, False)]))
-print(json.dumps([[job.run_id, *(piece.key for piece in pieces(job))] for job in jobs]))
+print(json.dumps([[job.run_id, *(piece.key for piece in work_items(job))] for job in jobs]))
 """
 
 
@@ -71,11 +71,11 @@ class Reworded(ast.NodeTransformer):
 
 
 def keys(folder):
-    from mers_ray.plan.workload import pieces
+    from mers_ray.jobs.cost import work_items
 
     (folder / "mine.py").write_text(PLUGIN)
     jobs = jobs_of(folder, plugins=["mine.py"], include=ARMS)
-    return [[job.run_id, *(piece.key for piece in pieces(job))] for job in jobs]
+    return [[job.run_id, *(piece.key for piece in work_items(job))] for job in jobs]
 
 
 def test_rewording_every_message_and_renaming_every_local_changes_no_id(tmp_path):

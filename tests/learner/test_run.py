@@ -11,7 +11,7 @@ from mers_ray.learner.replay import ReplayTrainer
 from mers_ray.learner.run import Run
 from mers_ray.learner.trainer import LABEL
 from mers_ray.results.metrics import final_metrics
-from mers_ray.store import stage
+from mers_ray.store import checkpointer
 from mers_ray.store.folder import Store
 from mers_ray.training.fit import DivergedError, Fitter
 from mers_ray.training.flops import inference_flops
@@ -184,13 +184,13 @@ def test_resumes_within_an_episode_and_within_ssl(tmp_path, monkeypatch):
     job = job_of(tmp_path, {**MERS, "ssl": {"epochs": 3, "batch_size": 16}})
     undisturbed, saves = finish(job, tmp_path / "undisturbed"), []
 
-    def save_and_die(self, state, real=stage.Stage.save_if_due):
+    def save_and_die(self, state, real=checkpointer.Checkpointer.save_if_due):
         real(self, state)
         saves.append(self.key)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(stage, "SNAPSHOT_SECONDS", 0)
-    monkeypatch.setattr(stage.Stage, "save_if_due", save_and_die)
+    monkeypatch.setattr(checkpointer, "SNAPSHOT_SECONDS", 0)
+    monkeypatch.setattr(checkpointer.Checkpointer, "save_if_due", save_and_die)
     for _ in range(3 * 2 + 2 * 3):  # once for each epoch
         with pytest.raises(KeyboardInterrupt):
             finish(job, tmp_path)

@@ -3,7 +3,7 @@
 import io
 import time
 
-from mers_ray.results.roster import Roster, write_roster
+from mers_ray.results.run_list import RunList, write_run_list
 from mers_ray.store.files import digest
 from mers_ray.store.folder import Store
 from mers_ray.store.records import EpisodeRecord, RunRecord
@@ -12,13 +12,13 @@ from tests.support import plan_of, write_sweep
 ENVIRONMENT = {"threads": "1", "device": "cpu", "torch": "2.11.0"}
 
 
-def roster_of(out, base=None, name="sweep", **top):
-    """The roster of a real sweep file. It is written to `out/NAME`."""
+def run_list_of(out, base=None, name="sweep", **top):
+    """The run_list of a real sweep file. It is written to `out/NAME`."""
     plan = plan_of(write_sweep(out.parent, base, **top))
     runs = {f"{digest(run.config.settings)}-0": run.config.settings for run in plan.runs}
-    roster = Roster(name=name, runs=runs, prices=plan.prices)
-    write_roster(out / name, roster)
-    return roster
+    run_list = RunList(name=name, runs=runs, prices=plan.prices)
+    write_run_list(out / name, run_list)
+    return run_list
 
 
 def save_run(out, run_id, settings, value, environment=None, **fields):
@@ -44,23 +44,23 @@ def save_run(out, run_id, settings, value, environment=None, **fields):
         store.save_failure(run_id, f"it {value}", "", diverged=value == "diverged")
 
 
-def save_runs(out, roster, values):
+def save_runs(out, run_list, values):
     """`values` has, for each selector, a value for each seed."""
-    for run_id, settings in roster.runs.items():
+    for run_id, settings in run_list.runs.items():
         save_run(out, run_id, settings, values[settings.get("selector")][settings["seed"]])
 
 
-def find(roster, **wanted):
+def find(run_list, **wanted):
     """The id and settings of the first run that has these settings."""
-    return next(run for run in roster.runs.items() if wanted.items() <= run[1].items())
+    return next(run for run in run_list.runs.items() if wanted.items() <= run[1].items())
 
 
-def terminal(out, roster):
+def terminal(out, run_list):
     """What a sweep prints at its end, with single spaces. It writes results.csv too."""
-    from mers_ray.cli.outputs import Outputs
     from mers_ray.cli.terminal import make_console
+    from mers_ray.driver.outputs import Outputs
 
-    outputs, text = Outputs(out, roster), io.StringIO()
+    outputs, text = Outputs(out, run_list), io.StringIO()
     outputs.begin()
-    outputs.print_results(make_console(text), list(roster.runs))
+    outputs.print_results(make_console(text), list(run_list.runs))
     return " ".join(text.getvalue().split())

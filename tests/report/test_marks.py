@@ -10,8 +10,8 @@ from mers_ray.report.spending import by_budget, by_compute
 from mers_ray.report.style import arm_styles
 from mers_ray.report.tables import metric_sheets, unfinished_sheets
 from mers_ray.report.writer import write_report
-from mers_ray.results.roster import write_roster
-from tests.report.made_up import ENVIRONMENT, find, roster_of, save_run, save_runs, terminal
+from mers_ray.results.run_list import write_run_list
+from tests.report.made_up import ENVIRONMENT, find, run_list_of, save_run, save_runs, terminal
 from tests.support import BUDGETED, read_rows
 
 DIVERGED = "diverged"
@@ -24,9 +24,9 @@ def out(tmp_path):
 
 def made_up(out, values):
     seeds = list(range(len(values["random"])))
-    roster = roster_of(out, grid={"selector": list(values), "seed": seeds})
-    save_runs(out, roster, values)
-    return roster
+    run_list = run_list_of(out, grid={"selector": list(values), "seed": seeds})
+    save_runs(out, run_list, values)
+    return run_list
 
 
 def drawn(results, draw):
@@ -91,15 +91,15 @@ def test_one_seed_has_no_error_bar(out, diverging, draw):
 
 
 def test_ablations_and_budgets_are_marked_too(out):
-    roster = roster_of(out, grid={"selector.sigma": [1, 2], "seed": [0, 1]})
-    for (run_id, settings), value in zip(roster.runs.items(), [10, 12, 30, DIVERGED], strict=True):
+    run_list = run_list_of(out, grid={"selector.sigma": [1, 2], "seed": [0, 1]})
+    for (run_id, settings), value in zip(run_list.runs.items(), [10, 12, 30, DIVERGED], strict=True):
         save_run(out, run_id, settings, value)
     curves, heat_map = drawn(load(out / "sweep"), figures.ablations)
     assert (bars(curves), rings(curves)) == (pytest.approx([2]), [[1, 30]])
     assert "11.0 30.0†" in text_of(heat_map) and "1 diverged" in text_of(heat_map)
 
-    roster = roster_of(out, BUDGETED, grid={"budget.iterations": [4, 8], "seed": [0, 1]})
-    for (run_id, settings), value in zip(roster.runs.items(), [10, 12, 30, DIVERGED], strict=True):
+    run_list = run_list_of(out, BUDGETED, grid={"budget.iterations": [4, 8], "seed": [0, 1]})
+    for (run_id, settings), value in zip(run_list.runs.items(), [10, 12, 30, DIVERGED], strict=True):
         save_run(out, run_id, settings, value)
     results = load(out / "sweep")
     (plot,) = by_budget(results, arm_styles(results.runs.arm))
@@ -108,13 +108,15 @@ def test_ablations_and_budgets_are_marked_too(out):
 
 def test_an_arm_with_fewer_seeds_than_the_others_is_marked(out):
     include = [{"selector": "herding", "seed": [0, 1, 2]}, {"buffer_size": 0, "seed": [0, 1]}]
-    roster = roster_of(out, grid={"selector": ["random"], "buffer_size": [8], "seed": [0, 1, 2, 3]}, include=include)
-    save_runs(out, roster, {"random": [20, 21, 22, 23], "herding": [30, 31.5, 32], None: [9, 11]})
+    run_list = run_list_of(
+        out, grid={"selector": ["random"], "buffer_size": [8], "seed": [0, 1, 2, 3]}, include=include
+    )
+    save_runs(out, run_list, {"random": [20, 21, 22, 23], "herding": [30, 31.5, 32], None: [9, 11]})
     results = load(out / "sweep")
     assert paper_table(results).loc[8].tolist() == ["21.50 ± 0.65", "31.17 ± 0.60 (3 of 4)"]
     assert not cells(results).bold.any()  # the one arm with all the seeds is not the best
     assert "With no replay: 10.00 ± 1.00 (2 of 4)." in metric_sheets(results, "faa")[0].notes
-    assert "31.17 ± 0.60 (3 of 4)" in terminal(out, roster)
+    assert "31.17 ± 0.60 (3 of 4)" in terminal(out, run_list)
     assert "Seeds: between 2 and 4 in a cell have a result." in write_report(results).read_text(encoding="utf-8")
     (row,) = comparison_sheets(results, "faa", None)[0].rows
     assert compare(results).p_holm[0] < 0.001 and not any(entry.bold for entry in row)
@@ -142,16 +144,16 @@ def test_no_interval_or_p_value_that_the_seeds_cannot_support(out, random, herdi
 
 
 def test_a_clear_difference_over_all_seeds_is_bold_and_unmarked(out):
-    roster = made_up(out, {"random": [20, 30, 40], "herding": [25, 35.5, 45]})
+    run_list = made_up(out, {"random": [20, 30, 40], "herding": [25, 35.5, 45]})
     (row,) = comparison_sheets(load(out / "sweep"), "faa", None)[0].rows
     assert [(entry.text, entry.bold) for entry in row[3:]] == [("+5.17 [+4.45, +5.88]", True), ("0.001", True)]
-    assert terminal(out, roster).endswith("random 30.00 ± 5.77 herding(model) 35.17 ± 5.78")
+    assert terminal(out, run_list).endswith("random 30.00 ± 5.77 herding(model) 35.17 ± 5.78")
 
 
 def test_the_parts_of_a_gain_are_withheld_if_any_of_their_three_arms_diverged(out):
     grid = {"selector": ["random", "maxherding"], "embeddings": [["model"], ["model", "simclr"]], "seed": [0, 1, 2, 3]}
     values = {None: [20, 22, 24, 26], "model": [23, 26, 29, DIVERGED], "model+simclr": [24, 26, 31, 33]}
-    for run_id, settings in roster_of(out, grid=grid).runs.items():
+    for run_id, settings in run_list_of(out, grid=grid).runs.items():
         save_run(out, run_id, settings, values[settings.get("embeddings")][settings["seed"]])
     results = load(out / "sweep")
     assert split_gain(results).difference.tolist() == [4, 1, 5] and split_gain(results).low.isna().all()
@@ -162,18 +164,18 @@ def test_the_parts_of_a_gain_are_withheld_if_any_of_their_three_arms_diverged(ou
     ("key", "other"), [("threads", "2"), ("device", "NVIDIA H100"), ("torch", "2.12.0+cpu"), ("precision", "bf16")]
 )
 def test_a_cell_that_mixes_conditions_is_marked(out, key, other):
-    roster = made_up(out, {"random": [20, 22], "herding": [30, 32]})
-    run_id, settings = find(roster, selector="herding", seed=1)
+    run_list = made_up(out, {"random": [20, 22], "herding": [30, 32]})
+    run_id, settings = find(run_list, selector="herding", seed=1)
     if key == "precision":
         save_run(out, run_id, settings | {"train.precision": other}, 32)
-        for planned in roster.runs.values():
+        for planned in run_list.runs.values():
             planned["train.precision"] = "auto"
-        write_roster(out / "sweep", roster)
+        write_run_list(out / "sweep", run_list)
     else:
         save_run(out, run_id, settings, 32, {key: other})
     results, usual = load(out / "sweep"), ENVIRONMENT.get(key, "fp32")
     assert paper_table(results).loc[8].tolist() == ["21.00 ± 1.00", f"31.00 ± 1.00 (mixed {key})"]
-    assert f"31.00 ± 1.00 (mixed {key})" in terminal(out, roster)
+    assert f"31.00 ± 1.00 (mixed {key})" in terminal(out, run_list)
     assert (cells(results).mixed.tolist(), compare(results).mixed.tolist()) == (["", key], [key])
     in_csv = [row[key] for row in read_rows(out / "sweep/results.csv")]
     assert in_csv == results.runs[key].tolist() == [usual, usual, usual, other]
@@ -182,34 +184,34 @@ def test_a_cell_that_mixes_conditions_is_marked(out, key, other):
 
 
 def test_a_comparison_across_conditions_is_marked_though_neither_cell_is_mixed(out):
-    roster = made_up(out, {"random": [20, 22], "herding": [None, None]})
+    run_list = made_up(out, {"random": [20, 22], "herding": [None, None]})
     for seed in 0, 1:
-        save_run(out, *find(roster, selector="herding", seed=seed), 30 + seed, {"threads": "2"})
+        save_run(out, *find(run_list, selector="herding", seed=seed), 30 + seed, {"threads": "2"})
     results = load(out / "sweep")
     assert comparison_sheets(results, "faa", None)[0].rows[0][-1].text == "mixed threads"
     assert cells(results).marks.tolist() == ["", ""]
     (figure,) = drawn(results, figures.by_buffer_size)
-    for text in terminal(out, roster), " ".join(metric_sheets(results, "faa")[0].notes), text_of(figure):
+    for text in terminal(out, run_list), " ".join(metric_sheets(results, "faa")[0].notes), text_of(figure):
         assert "These runs have mixed threads (1, 2)" in text
 
 
 def test_a_run_that_was_resumed_elsewhere_has_both_conditions(out):
-    roster = made_up(out, {"random": [None]})
-    save_run(out, *find(roster), 20, other_environments=[ENVIRONMENT | {"threads": "4"}])
+    run_list = made_up(out, {"random": [None]})
+    save_run(out, *find(run_list), 20, other_environments=[ENVIRONMENT | {"threads": "4"}])
     results = load(out / "sweep")
     assert paper_table(results).loc[8].tolist() == ["20.00 (mixed threads)"]
     assert results.runs.threads.tolist() == ["1; 4"]
 
 
 def test_adopted_results_show(out):
-    roster = made_up(out, {"random": [20, 22], "herding": [30, 32]})
-    run_id, settings = find(roster, selector="herding", seed=1)
+    run_list = made_up(out, {"random": [20, 22], "herding": [30, 32]})
+    run_id, settings = find(run_list, selector="herding", seed=1)
     save_run(out, run_id, settings, 32, adopted=["embeddings.simclr", "selector"])
-    roster = roster.model_copy(update={"adopted": {run_id: ["selector", "learner"]}})
-    write_roster(out / "sweep", roster)
+    run_list = run_list.model_copy(update={"adopted": {run_id: ["selector", "learner"]}})
+    write_run_list(out / "sweep", run_list)
     results, parts = load(out / "sweep"), "embeddings.simclr; learner; selector"
     assert paper_table(results).loc[8].tolist() == ["21.00 ± 1.00", "31.00 ± 1.00 (adopted)"]
-    printed = terminal(out, roster)
+    printed = terminal(out, run_list)
     assert "31.00 ± 1.00 (adopted)" in printed and "embeddings.simclr, learner, selector" in printed
     in_csv = [row["adopted"] for row in read_rows(out / "sweep/results.csv")]
     assert in_csv == results.runs.adopted.tolist() == ["", "", "", parts]

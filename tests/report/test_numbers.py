@@ -12,7 +12,7 @@ from mers_ray.report.results import assemble
 from mers_ray.report.statistics import holm, paired
 from mers_ray.report.tables import metric_sheets, unfinished_sheets
 from mers_ray.results.outcome import Outcome
-from mers_ray.results.roster import Roster
+from mers_ray.results.run_list import RunList
 from tests.support import ROOT, plan_of, write_sweep
 
 
@@ -28,7 +28,7 @@ def results_of(plan, faa):
             outcomes[run_id] = Outcome(status="failed", failure="why")
         else:
             outcomes[run_id] = Outcome(status="finished", metrics={"faa": value, "aaa": 50})
-    return assemble(Roster(name="name", runs=planned), Path(), outcomes, [])
+    return assemble(RunList(name="name", runs=planned), Path(), outcomes, [])
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ import pytest
 from mers_ray.learner.evaluate import evaluate
 from mers_ray.report import cells, load
 from mers_ray.report.tables import bounds_for, metric_sheets
-from mers_ray.results.roster import Roster, write_roster
+from mers_ray.results.run_list import RunList, write_run_list
 from mers_ray.store.folder import Store
 from mers_ray.store.records import EpisodeRecord
-from tests.report.made_up import find, roster_of, save_run, terminal
+from tests.report.made_up import find, run_list_of, save_run, terminal
 from tests.support import finish, jobs_of, read_rows
 
 HITS, TESTS = [100, 100, 50, 5, 0, 5], [100, 100, 100, 10, 10, 10]
@@ -23,14 +23,14 @@ def test_the_same_predictions_give_the_same_number(tmp_path):
     out, base = tmp_path / "runs", {"data": {"test_per_class": None}, "buffer_size": "all"}
     joint, stream = jobs_of(tmp_path, base, grid={"data.episodes": [1, 3]})
     run = finish(joint, out)
-    roster = Roster(name="sweep", runs={job.run_id: job.config.settings for job in (joint, stream)})
-    write_roster(out / "sweep", roster)
+    run_list = RunList(name="sweep", runs={job.run_id: job.config.settings for job in (joint, stream)})
+    write_run_list(out / "sweep", run_list)
     expected = fmean(evaluate(run.network, stream.scenario, 2)["accuracy"])
     assert expected != pytest.approx(run.record.episodes[0].accuracy[0], abs=1e-3)
 
     results = load(out / "sweep")
     assert results.finished.faa.tolist() == [expected]
-    printed = terminal(out, roster)
+    printed = terminal(out, run_list)
     assert f"joint training {expected:.2f}" in printed and "by the mean over their 3 episodes" in printed
     (row,) = read_rows(out / "sweep/results.csv")
     assert (float(row["faa"]), float(row["aaa"]), row["scored_episodes"]) == (expected, expected, "3")
@@ -38,11 +38,11 @@ def test_the_same_predictions_give_the_same_number(tmp_path):
 
 
 def made_up(out, episodes, hits=HITS, tests=TESTS, **joint):
-    roster = roster_of(out, grid={"data.episodes": episodes}, include=[{"data.episodes": 1, **joint}])
-    for run_id, settings in roster.runs.items():
+    run_list = run_list_of(out, grid={"data.episodes": episodes}, include=[{"data.episodes": 1, **joint}])
+    for run_id, settings in run_list.runs.items():
         save_run(out, run_id, settings, 40)
     episode = EpisodeRecord(accuracy=[POOLED], class_hits=hits, class_tests=tests)
-    save_run(out, *find(roster, **{"data.episodes": 1}), POOLED, episodes=[episode])
+    save_run(out, *find(run_list, **{"data.episodes": 1}), POOLED, episodes=[episode])
     return load(out / "sweep")
 
 

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from mers_ray import status
-from mers_ray.plan.jobs import make_jobs
-from mers_ray.plan.resources import TRIAL_MEMORY
+from mers_ray.config.resources import TRIAL_MEMORY
+from mers_ray.driver.search.best import write_best
+from mers_ray.driver.search.cells import grid_keys, make_cells
+from mers_ray.driver.search.stored import open_searches
+from mers_ray.jobs.making import make_jobs
 from mers_ray.report import __main__ as report
 from mers_ray.report import cells, compare, load, trials
-from mers_ray.results.roster import read_roster
-from mers_ray.search.best import write_best
-from mers_ray.search.cells import grid_keys, make_cells
-from mers_ray.search.stored import open_searches
+from mers_ray.results.run_list import read_run_list
 from mers_ray.store.folder import Store
 from tests.commands.helpers import run_sweep, store_state, tracked
 from tests.support import MACHINE, finish, plan_of, read_rows, write_sweep
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.usefixtures("shared_ray")
 
 PLUGIN = """
 import os, pathlib, signal, numpy, mers_ray
-from mers_ray.data.digits import Digits
+from mers_ray.datasets.digits import Digits
 from mers_ray.methods.er_ace import ErAce
 
 @mers_ray.register("my_digits")
@@ -77,7 +77,7 @@ def end_trials():
 
 
 def searches_in(out):
-    return read_roster(out / "sweep").searches(Store(out))
+    return read_run_list(out / "sweep").searches(Store(out))
 
 
 def test_each_cell_gets_the_same_search_on_validation_data_at_one_seed(searched):
@@ -201,7 +201,7 @@ def search_over(folder, space, base=None, **settings):
 
 def play(search, score):
     """The trials of a search whose scores are made up."""
-    from mers_ray.cluster.searching import draw
+    from mers_ray.driver.ray.searching import draw
 
     while found := search.next_trial(draw):
         found[0].state, found[0].scores = "finished", [score(found[0].values)] * 3

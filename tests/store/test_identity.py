@@ -11,7 +11,7 @@ from sklearn.decomposition import PCA
 
 from mers_ray import InputError
 from mers_ray.common.errors import ChangedError
-from mers_ray.plan.jobs import Ticket
+from mers_ray.jobs.making import JobSpec
 from mers_ray.store.files import atomic_write, read_json, read_tensors
 from mers_ray.store.folder import Store
 from mers_ray.store.pictures import projection
@@ -104,9 +104,9 @@ def test_a_worker_builds_the_same_job_or_refuses(tmp_path):
     base = {"selector": {"name": "probcover", "delta": {"model": 0.1}, "delta_k": 3, "delta_scale": 2}}
     base |= {"embeddings": ["model", {"name": "timm:resnet18.a1_in1k", "image_size": 32}, "simclr"]}
     job = job_of(tmp_path, base | {"data": {"class_order": [5, 4, 3, 2, 1, 0]}})
-    assert Ticket(job.run_id, job.config.settings, job.scenario.decoded.key, ()).job().config == job.config
+    assert JobSpec(job.run_id, job.config.settings, job.scenario.decoded.key, ()).job().config == job.config
     with pytest.raises(ChangedError):
-        Ticket("other-code", job.config.settings, job.scenario.decoded.key, ()).job()
+        JobSpec("other-code", job.config.settings, job.scenario.decoded.key, ()).job()
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

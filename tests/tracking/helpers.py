@@ -2,9 +2,9 @@ from mers_ray.tracking.location import tracking_uri
 from mers_ray.tracking.tracker import Tracker
 
 
-def track(out, roster):
+def track(out, run_list):
     """Bring MLflow up to date, as a sweep with nothing left to run does. Returns the tracker."""
-    with Tracker(out, roster, list, print) as tracker:
+    with Tracker(out, run_list, list, print) as tracker:
         pass
     return tracker
 
@@ -15,9 +15,9 @@ def client_of(out):
     return MlflowClient(tracking_uri(out))
 
 
-def shown(out, roster):
+def shown(out, run_list):
     """Track the sweep, and return the runs that its link in the UI shows, in the order of their seeds."""
-    tracker = track(out, roster)
+    tracker = track(out, run_list)
     assert tracker.problem is None
     return current_runs(out, tracker.experiment_id)
 

@@ -10,77 +10,77 @@ from mers_ray import InputError
 from mers_ray.report import load
 from mers_ray.store.folder import Store
 from mers_ray.store.records import EpisodeRecord
-from tests.report.made_up import find, roster_of, save_run, save_runs
+from tests.report.made_up import find, run_list_of, save_run, save_runs
 from tests.tracking.helpers import accuracies, client_of, current_runs, shown, track
 
 
 def folder_with(out, name, values, first_seed=0):
     seeds = list(range(first_seed, first_seed + len(values)))
-    roster = roster_of(out, name=name, grid={"seed": seeds})
-    save_runs(out, roster, {"maxherding": dict(zip(seeds, values, strict=True))})
-    return roster
+    run_list = run_list_of(out, name=name, grid={"seed": seeds})
+    save_runs(out, run_list, {"maxherding": dict(zip(seeds, values, strict=True))})
+    return run_list
 
 
 def test_a_run_that_is_computed_again_replaces_the_old_one(out):
-    roster = folder_with(out, "sweep", [89.5, 20, 30])
-    _, untouched, _ = shown(out, roster)
-    save_run(out, *find(roster, seed=0), 76.75)
-    shutil.rmtree(out / "store/runs" / find(roster, seed=2)[0])
-    again, same = shown(out, roster)[:2]
-    assert accuracies(shown(out, roster)) == [76.75, 20]
+    run_list = folder_with(out, "sweep", [89.5, 20, 30])
+    _, untouched, _ = shown(out, run_list)
+    save_run(out, *find(run_list, seed=0), 76.75)
+    shutil.rmtree(out / "store/runs" / find(run_list, seed=2)[0])
+    again, same = shown(out, run_list)[:2]
+    assert accuracies(shown(out, run_list)) == [76.75, 20]
     assert [point.value for point in client_of(out).get_metric_history(again.info.run_id, "aa")] == [76.75] * 3
     assert same.info.run_id == untouched.info.run_id
 
 
 def test_a_run_that_goes_on_stays_the_same_run(out):
-    roster = folder_with(out, "sweep", ["diverged"])
-    (failed,) = shown(out, roster)
+    run_list = folder_with(out, "sweep", ["diverged"])
+    (failed,) = shown(out, run_list)
     assert (failed.info.status, failed.data.tags["diverged"]) == ("FAILED", "true")
     store = Store(out)
-    record = store.record(*roster.runs)
+    record = store.record(*run_list.runs)
     record.episodes += [EpisodeRecord(accuracy=[60] * count, finished_at=record.started_at + 9) for count in (2, 3)]
     store.save_record(record)
-    (finished,) = shown(out, roster)
+    (finished,) = shown(out, run_list)
     assert (finished.info.run_id, finished.info.status) == (failed.info.run_id, "FINISHED")
     assert not {"failure", "diverged"} & finished.data.tags.keys()
 
 
 def test_mlflow_has_the_true_precision_the_adopted_parts_and_the_joint_score(out, tmp_path):
-    roster = roster_of(out, grid={"data.episodes": [1, 2]})
-    run_id, settings = find(roster, **{"data.episodes": 1})
+    run_list = run_list_of(out, grid={"data.episodes": [1, 2]})
+    run_id, settings = find(run_list, **{"data.episodes": 1})
     episode = EpisodeRecord(accuracy=[90], class_hits=[9, 9, 9, 0, 0, 0], class_tests=[9, 9, 9, 1, 1, 1])
     save_run(out, run_id, settings | {"train.precision": "bf16"}, 90, episodes=[episode])
     settings["train.precision"] = "auto"
-    (run,) = shown(out, roster.model_copy(update={"adopted": {run_id: ["learner"]}}))
+    (run,) = shown(out, run_list.model_copy(update={"adopted": {run_id: ["learner"]}}))
     assert (run.data.metrics["faa"], run.data.metrics["aa"], run.data.tags["scored_episodes"]) == (50, 50, "2")
     config = Path(client_of(out).download_artifacts(run.info.run_id, "config.json", str(tmp_path)))
     assert json.loads(config.read_text())["base"]["train.precision"] == run.data.params["train.precision"] == "bf16"
     assert run.data.tags["adopted"] == "learner"
 
-    del roster.runs[find(roster, **{"data.episodes": 2})[0]]
-    (run,) = shown(out, roster)
+    del run_list.runs[find(run_list, **{"data.episodes": 2})[0]]
+    (run,) = shown(out, run_list)
     assert run.data.metrics["faa"] == 90 and "adopted" not in run.data.tags
 
 
 def test_a_failed_upload_stops_nothing(server, out, tmp_path):
     (blocker := tmp_path / "artifact store").write_text("a file, where a folder should be")
     experiment_id = client_of(out).create_experiment("upload", (blocker / "upload").as_uri())
-    roster = folder_with(out, "upload", [10, 20, 30, 40, 50])
-    tracker = track(out, roster)
+    run_list = folder_with(out, "upload", [10, 20, 30, 40, 50])
+    tracker = track(out, run_list)
     runs = current_runs(out, experiment_id)
     assert [run.info.status for run in runs] == ["FINISHED"] * 5
     assert accuracies(runs) == load("upload", server.uri).runs.faa.tolist() == [10, 20, 30, 40, 50]
     assert "artifacts failed to upload" in tracker.problem
 
     blocker.unlink()
-    for run in shown(out, roster):
+    for run in shown(out, run_list):
         assert [file.path for file in client_of(out).list_artifacts(run.info.run_id)] == ["config.json", "matrix.csv"]
 
 
 def test_a_run_that_mlflow_refuses_holds_up_no_other(out):
-    roster = folder_with(out, "sweep", [10, 20, 30])
-    save_run(out, *find(roster, seed=0), 10, code={"x" * 300: "a tag's key may have 250 characters"})
-    tracker = track(out, roster)
+    run_list = folder_with(out, "sweep", [10, 20, 30])
+    save_run(out, *find(run_list, seed=0), 10, code={"x" * 300: "a tag's key may have 250 characters"})
+    tracker = track(out, run_list)
     finished = [run for run in current_runs(out, tracker.experiment_id) if run.info.status == "FINISHED"]
     assert accuracies(finished) == [20, 30] and "250" in tracker.problem
 
@@ -102,21 +102,21 @@ def test_two_folders_with_one_sweep_name_neither_hide_nor_overwrite_each_other(s
 
 
 def test_a_moved_folder_is_the_same_folder_and_a_copy_is_another(server, tmp_path):
-    roster = folder_with(tmp_path / "first", "moved", [10])
-    (run,) = shown(tmp_path / "first", roster)
+    run_list = folder_with(tmp_path / "first", "moved", [10])
+    (run,) = shown(tmp_path / "first", run_list)
     moved = (tmp_path / "first").rename(tmp_path / "second")
-    assert [found.info.run_id for found in shown(moved, roster)] == [run.info.run_id]
+    assert [found.info.run_id for found in shown(moved, run_list)] == [run.info.run_id]
 
     copy = shutil.copytree(moved, tmp_path / "copy")
-    save_run(copy, *find(roster), 99)
-    assert accuracies(shown(copy, roster)) == [99]
+    save_run(copy, *find(run_list), 99)
+    assert accuracies(shown(copy, run_list)) == [99]
     assert accuracies(current_runs(moved, run.info.experiment_id)) == [10]
 
 
 @pytest.mark.parametrize("is_interrupted", [False, True])
 def test_artifacts_and_the_users_notes_follow_a_moved_folder(out, tmp_path, is_interrupted):
-    roster = folder_with(out, "sweep", [10, 20])
-    first, second = shown(out, roster)
+    run_list = folder_with(out, "sweep", [10, 20])
+    first, second = shown(out, run_list)
     client = client_of(out)
     client.set_tag(first.info.run_id, "mlflow.note.content", "my note")
     client.set_tag(second.info.run_id, "mlflow.parentRunId", first.info.run_id)
@@ -127,7 +127,7 @@ def test_artifacts_and_the_users_notes_follow_a_moved_folder(out, tmp_path, is_i
         client.create_run(begun, tags={"mlflow.mers_ray.copied_from": first.info.run_id})
     out.rename(moved)
 
-    first, second = shown(moved, roster)
+    first, second = shown(moved, run_list)
     client = client_of(moved)
     experiments = {experiment.name: experiment.experiment_id for experiment in client.search_experiments()}
     assert experiments.keys() == {"Default", "sweep"} and len(client.search_runs([experiments["sweep"]])) == 2
@@ -139,10 +139,10 @@ def test_artifacts_and_the_users_notes_follow_a_moved_folder(out, tmp_path, is_i
     assert len(list(moved.glob("artifacts/sweep/*"))) == 2 and not out.exists()
 
 
-def fill_as_release_0_2_0(out, roster, experiment_id):
+def fill_as_release_0_2_0(out, run_list, experiment_id):
     """The tags, times and metrics by which that release's runs are recognised. Returns their ids in MLflow."""
     client, mlflow_ids = client_of(out), []
-    for run_id, settings in roster.runs.items():
+    for run_id, settings in run_list.runs.items():
         record = Store(out).record(run_id)
         tags = {"run_id": run_id, "role": "run", "current": "true", "mers_ray.logged": "FINISHED 3 its name"}
         mlflow_id = client.create_run(experiment_id, int(record.started_at * 1000), tags).info.run_id

@@ -9,9 +9,9 @@ from torch.nn.functional import cross_entropy
 
 from mers_ray import Embedding, SelfSupervised
 from mers_ray.common.registry import registered
+from mers_ray.jobs.forecast import replay_schedule
 from mers_ray.learner.run import Run
 from mers_ray.methods.er import ExperienceReplay
-from mers_ray.plan.forecast import replay_schedule
 from mers_ray.store.folder import Store
 from mers_ray.training import fit, graph
 from tests.support import BUDGETED, CPU, METHODS, finish, job_of, numbers, same_weights, weights

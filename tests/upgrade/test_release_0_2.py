@@ -9,9 +9,9 @@ import pytest
 from mers_ray import status, sweep
 from mers_ray.jobs.migration import migrate
 from mers_ray.jobs.status import read_status
-from mers_ray.plan.stored import stored_jobs
+from mers_ray.jobs.stored import stored_jobs
 from mers_ray.report import load
-from mers_ray.results.roster import read_roster
+from mers_ray.results.run_list import read_run_list
 from mers_ray.store.folder import Store
 from mers_ray.training.fit import Fitter
 from tests.support import MACHINE, ROOT, finish, plan_of, read_rows
@@ -36,7 +36,7 @@ def results(name):
 
 def test_an_unfinished_run_goes_on_from_its_snapshots(monkeypatch):
     *_, job = jobs = jobs_in("study")
-    assert [one.run_id for one in jobs] == list(read_roster(RUNS / "study").runs)
+    assert [one.run_id for one in jobs] == list(read_run_list(RUNS / "study").runs)
     assert read_status(Store(RUNS), jobs).unfinished == [job]
     first_episode, steps = Store(RUNS).record(job.run_id).episodes[0], []
     monkeypatch.setattr(Fitter, "step", lambda self, draws, real=Fitter.step: steps.append(real(self, draws)))
@@ -107,7 +107,7 @@ def test_a_plugins_work_is_listed_and_needs_adopt(capfd):
     assert "--adopt-only stride,pixels" in printed and "stride(pixels+simclr) buffer=8 seed=1" in printed
     assert len(load(RUNS / "plugged").finished) == 1
 
-    first_episode = Store(RUNS).record(list(read_roster(RUNS / "plugged").runs)[1]).episodes[0]
+    first_episode = Store(RUNS).record(list(read_run_list(RUNS / "plugged").runs)[1]).episodes[0]
     assert sweep.main(["plugged.yaml", "--adopt"]) == 0
     printed = capfd.readouterr().out
     assert "Adopted 1 result, accepting changes to the selector stride and the embedding pixels." in printed

@@ -1,0 +1,229 @@
+"""A sweep file, with the file that it extends and the command line's `--set`."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from mers_ray.common.errors import InputError, SettingError, suggest
+from mers_ray.config.entries import Entries, Entry, Origin, checked_key, flatten, flatten_all, overlay
+from mers_ray.config.plugins import load_plugins
+from mers_ray.config.yaml_input import parse_yaml, read_yaml
+from mers_ray.identity.files import look_again
+
+SHIPPED = Path(__file__).parents[1] / "sweeps"
+OWN_SECTIONS = ("resources", "prices", "search")  # no part of a run's settings
+FILE_KEYS = ("name", "extends", "plugins", "base", "grid", "include", "exclude", *OWN_SECTIONS)
+RESERVED_NAMES = (
+    "store",
+    "artifacts",
+    "mlflow.db",
+    "mlflow.id",
+    "mlflow.lock",
+    "ui.log",
+)  # the output folder's own entries
+LIST_VALUED = ("data.class_order", "jitter")  # where `--set KEY=[a, b]` is one value, not an axis
+
+Axes = dict[str, list[Entries]]
+
+
+@dataclass(frozen=True)
+class SweepFile:
+    path: Path
+    name: str = ""
+    plugins: tuple[Path, ...] = ()
+    base: Entries = field(default_factory=dict)
+    grid: Axes = field(default_factory=dict)
+    include: Sequence[Entries] = ()
+    exclude: Sequence[Entries] = ()
+    resources: Entries = field(default_factory=dict)
+    prices: Entries = field(default_factory=dict)
+    search: Entries = field(default_factory=dict)
+    overrides: Axes = field(default_factory=dict)  # from `--set`
+
+    def without_pins(self) -> "SweepFile":
+        """With only those of `--set`'s keys that are no axis of the file."""
+        axes = {*self.grid, *(["seed"] if any("seed" in rule for rule in self.include) else [])}
+        return replace(self, overrides={key: values for key, values in self.overrides.items() if key not in axes})
+
+
+def read_sweep(path: Path, assignments: Sequence[str] = ()) -> SweepFile:
+    """Also loads the plug-ins, since their names and keys may occur in the file."""
+    path = _or_shipped(path, str(path))
+    if not path.exists() and path.name == str(path):
+        shipped = [file.stem for file in SHIPPED.glob("*.yaml")]
+        raise InputError(f"{path}: No such file, and no shipped sweep of that name. {suggest(path.stem, shipped)}")
+    documents = _with_ancestors(path)
+    plugins = tuple(dict.fromkeys(plugin for document in documents for plugin in _plugins(*document)))
+    look_again()
+    load_plugins(plugins)
+    own, origin = documents[-1]
+    sweep = SweepFile(path, plugins=plugins)
+    for document in documents:
+        sweep = _extended(sweep, *document)
+    name = Entry(own.get("name", path.stem), origin.at("name"))
+    for assignment in assignments:
+        key, value, origin = _parse_assignment(assignment)
+        if key == "name":
+            name = Entry(value, origin)
+        elif (section := key.partition(".")[0]) in OWN_SECTIONS:
+            given = {key.partition(".")[2]: value} if "." in key else value
+            getattr(sweep, section).update(_section(given, replace(origin, place=section)))
+        else:
+            sweep.overrides.update(_override(key, value, origin))
+    return replace(sweep, name=_checked_name(name))
+
+
+def _or_shipped(path: Path, typed: str) -> Path:
+    shipped = SHIPPED / f"{typed}.yaml"
+    return shipped if not path.is_file() and typed.isidentifier() and shipped.exists() else path
+
+
+def _with_ancestors(path: Path) -> list[tuple[dict[str, Any], Origin]]:
+    """The oldest first."""
+    documents: list[tuple[dict[str, Any], Origin]] = []
+    seen = set()
+    while True:
+        origin = Origin(str(path), "", path.resolve().parent, inherited=bool(documents))
+        document = read_yaml(path)
+        if not isinstance(document, dict):
+            raise origin.error("expected keys such as `base:` and `grid:`. See sweeps/quickstart.yaml.")
+        for key in document:
+            if key not in FILE_KEYS:
+                raise origin.at(key).error(f"unknown key. {_misplaced(str(key)) or suggest(key, FILE_KEYS)}")
+        documents.insert(0, (document, origin))
+        seen.add(path.resolve())
+        if document.get("extends") is None:
+            return documents
+        path = _existing_file(document["extends"], origin.at("extends"))
+        if path in seen:
+            raise origin.at("extends").error(f"{path} leads back to this file. Break the circle.")
+
+
+def _misplaced(key: str) -> str:
+    try:
+        checked_key(key)
+    except SettingError:
+        return ""
+    return "Put it under `base:` or `grid:`."
+
+
+def _plugins(document: dict[str, Any], origin: Origin) -> list[Path]:
+    return [_existing_file(item, origin.at("plugins")) for item in _as_list(document.get("plugins"))]
+
+
+def _existing_file(value: Any, origin: Origin) -> Path:
+    path = _or_shipped(origin.folder / Path(str(value)).expanduser(), str(value)).resolve()
+    if not path.is_file():
+        shipped = f" For the shipped one, write {path.stem}." if (SHIPPED / path.name).is_file() else ""
+        raise origin.error(f"there is no file {path}. Paths are relative to the sweep file's folder.{shipped}")
+    return path
+
+
+def _extended(parent: SweepFile, document: dict[str, Any], origin: Origin) -> SweepFile:
+    base = flatten_all(document.get("base"), origin.at("base"))
+    grid = _axes(document.get("grid"), origin.at("grid"))
+    inherited_axes = {key: values for key, values in parent.grid.items() if key not in base}
+    rules = {
+        key: _rules(document[key], origin.at(key)) if key in document else getattr(parent, key)
+        for key in ("include", "exclude")
+    }
+    sections = {key: getattr(parent, key) | _section(document.get(key), origin.at(key)) for key in OWN_SECTIONS}
+    return replace(
+        parent,
+        base=overlay({key: entry for key, entry in parent.base.items() if key not in grid}, base),
+        grid=inherited_axes | grid,
+        include=rules["include"],
+        exclude=rules["exclude"],
+        **sections,
+    )
+
+
+def _axes(grid: Any, origin: Origin, prefix: str = "") -> Axes:
+    if not isinstance(grid, dict | None):
+        raise origin.error(f"expected `key: [values]` pairs, found {grid!r}.")
+    axes: Axes = {}
+    for typed, values in (grid or {}).items():
+        key, place = f"{prefix}{typed}", origin.at(typed)
+        if values in (None, [], {}):
+            raise place.error("the axis is empty. List its values, or remove it.")
+        if key == "embeddings" and _is_list_of_names(values):
+            together, apart = ", ".join(values), ", ".join(f"[{name}]" for name in values)
+            raise place.error(f"write [[{together}]] to use them together, or [{apart}] to compare them.")
+        is_nested = isinstance(values, dict) and not (key == "embeddings" and "name" in values)
+        new = _axes(values, place, f"{key}.") if is_nested else _axis(key, _as_list(values), place)
+        if repeated := axes.keys() & new.keys():
+            raise place.error(f"{min(repeated)} is already an axis. Remove one.")
+        axes |= new
+    return axes
+
+
+def _axis(key: str, values: list[Any], origin: Origin) -> Axes:
+    places = [origin.at(f"[{index}]") if len(values) > 1 else origin for index in range(len(values))]
+    entries = [flatten(key, value, place) for value, place in zip(values, places, strict=True)]
+    try:
+        return {checked_key(key): entries}
+    except SettingError:  # a whole embedding's settings, as in `embeddings.simclr: [{…}, {…}]`
+        return {key: entries}
+
+
+def _override(key: str, value: Any, origin: Origin) -> Axes:
+    is_axis = isinstance(value, list)
+    if is_axis and (key == "embeddings" or key.endswith(LIST_VALUED)):
+        is_axis = any(isinstance(item, list) or (key == "embeddings" and "+" in str(item)) for item in value)
+    if is_axis and not value:
+        raise origin.error("the axis is empty. List its values.")
+    axes = _axis(key, value if is_axis else [value], origin)
+    if is_axis or not isinstance(value, dict) or "." in key:
+        return axes
+    # `--set train={lr: 0.1, epochs: 1}` pins each of its keys.
+    return {dotted: [{dotted: entry}] for (entries,) in axes.values() for dotted, entry in entries.items()}
+
+
+def _rules(rules: Any, origin: Origin) -> list[Entries]:
+    flat = [flatten_all(rule, origin.at(f"[{index}]")) for index, rule in enumerate(_as_list(rules))]
+    if not all(flat):
+        raise origin.error("an entry is empty. Give it keys, or remove it.")
+    return [rule | seed for rule in flat for seed in _seeds(rule)]
+
+
+def _seeds(rule: Entries) -> list[Entries]:
+    """A list of seeds stands for one entry with each."""
+    if "seed" not in rule or not isinstance(rule["seed"].value, list) or not rule["seed"].value:
+        return [{}]
+    return [{"seed": replace(rule["seed"], value=seed)} for seed in rule["seed"].value]
+
+
+def _section(values: Any, origin: Origin) -> Entries:
+    if not isinstance(values, dict | None):
+        raise origin.error(f"expected `key: value` pairs, found {values!r}.")
+    return {str(key): Entry(value, origin.at(key)) for key, value in (values or {}).items()}
+
+
+def _parse_assignment(assignment: str) -> tuple[str, Any, Origin]:
+    key, equals, text = (part.strip() for part in assignment.partition("="))
+    if not (key and equals and text):
+        raise InputError(f"--set {assignment}: expected KEY=VALUE, as in --set train.epochs=1.")
+    key = key.removeprefix("base.").removeprefix("grid.")
+    return key, parse_yaml(text, f"--set {key}"), Origin("--set", key, Path.cwd())
+
+
+def _checked_name(entry: Entry) -> str:
+    name = "" if isinstance(entry.value, list | dict | None) else str(entry.value).strip()
+    if not re.fullmatch(r"[^./\\\x00-\x1f][^/\\\x00-\x1f]*", name) or len(name.encode()) > 200:
+        raise entry.origin.error(
+            f"{entry.value!r} cannot name a folder inside the output folder. "
+            "Use up to 200 bytes, without slashes or a leading dot."
+        )
+    if name.lower() in RESERVED_NAMES:
+        raise entry.origin.error(f"the output folder keeps '{name}' for itself. Choose another name.")
+    return name
+
+
+def _is_list_of_names(values: Any) -> bool:
+    return isinstance(values, list) and len(values) > 1 and all(isinstance(v, str) and "+" not in v for v in values)
+
+
+def _as_list(value: Any) -> list[Any]:
+    return [] if value is None else value if isinstance(value, list) else [value]

@@ -1,0 +1,1 @@
+"""The built-in data sets, and the builders of the ImageNet2K and CGLM manifests."""

@@ -1,0 +1,69 @@
+"""Saying what a sweep would do, without doing it."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from mers_ray.cli.overview import print_plan
+from mers_ray.cli.terminal import duration, make_console
+from mers_ray.common.hardware import Hardware
+from mers_ray.common.wording import counted
+from mers_ray.config.planner import Plan
+from mers_ray.driver.search.cells import make_cells
+from mers_ray.driver.search.stored import open_searches
+from mers_ray.driver.tuning import describe_searches, print_outdated_searches
+from mers_ray.jobs.cost import count_sharing
+from mers_ray.jobs.forecast import forecast
+from mers_ray.jobs.making import check, prepare, runs_with_data
+from mers_ray.jobs.status import read_status
+from mers_ray.jobs.stored import stored_jobs
+from mers_ray.results.forms import shown_runs
+from mers_ray.store.folder import Store
+
+
+def dry_run(plan: Plan, machines: Sequence[Hardware], out: Path, as_json: bool, with_timing: bool) -> None:
+    """Only `with_timing` needs the data, and downloads it."""
+    check(plan, plan.runs)
+    store = Store(out)
+    if plan.sweep.search:
+        cells = make_cells(plan)
+        if not as_json:
+            print(f"{describe_searches(plan, cells)} What follows is for those runs, at the winners so far.")
+        searches = open_searches(plan, cells, store) if len(runs_with_data(plan)) == len(plan.runs) else {}
+        if not as_json:
+            print_outdated_searches(make_console(), store, searches.values())
+        found = {cell: search.record.winner.values for cell, search in searches.items() if search.record.winner}
+        plan = replace(plan, runs=[run for cell in cells for run in cell.final_runs(found.get(cell, {}))])
+    with_data = plan.runs if with_timing else runs_with_data(plan)
+    jobs, present = stored_jobs(plan, store, with_data), set(map(id, with_data))
+    without_data = [run for run in plan.runs if id(run) not in present]
+    status = read_status(store, jobs, shown_runs(out / plan.sweep.name))
+    runs = len(jobs) + len(without_data)
+    sharing = count_sharing(run.config for run in [*jobs.values(), *without_data])
+    if as_json:
+        print(json.dumps({"runs": runs, "finished": len(status.finished), "ssl_trainings": sharing.ssl_trainings}))
+        return
+    console = make_console()
+    print_plan(console, plan, machines, out, jobs, status, without_data)
+    start = "pretraining" if all(run.config.data.pretrain_classes for run in plan.runs) else "first episode"
+    shared = f"Shared: {counted(sharing.starts, start)} in place of {runs:,}"
+    if sharing.ssl_uses:
+        shared += f", and {counted(sharing.ssl_trainings, 'self-supervised training')} in place of {sharing.ssl_uses:,}"
+    console.print(f"{shared}.")
+    if without_data:
+        names = ", ".join(sorted({run.config.data.name for run in without_data}))
+        console.print(f"The data ({names}) is not on this machine, so its runs count as unfinished.")
+    if with_timing and status.unfinished:
+        prepare(plan, {job: jobs[job] for job in status.unfinished})
+        ahead = forecast(status.unfinished, store, plan.resources)
+        at_once = min(plan.resources.at_once, len(status.unfinished))
+        parts = " and ".join(f"{duration(seconds)} of {label}" for label, seconds in ahead.seconds.items())
+        console.print(f"Timed on this machine, one run at a time: {parts}.")
+        total = duration(sum(ahead.seconds.values()) / at_once)
+        console.print(f"Estimate: {total} with {at_once} at once, if they do not slow each other.")
+        console.print(
+            f"Disk: about {decimal(ahead.kept_bytes)}, and {decimal(at_once * ahead.working_bytes)} more while it runs."
+        )

@@ -1,0 +1,74 @@
+"""A sweep's results, in its own folder `runs/NAME` and on the terminal."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.console import Console
+
+from mers_ray.cli.terminal import command_line, print_tables
+from mers_ray.results.outcome import Outcome
+from mers_ray.results.reader import read_outcomes, read_run
+from mers_ray.results.rows import outcome_row, write_results
+from mers_ray.results.run_list import RunList, write_run_list
+from mers_ray.results.summary import summarise
+from mers_ray.store.folder import Store
+from mers_ray.tracking.location import is_server, runs_page, tracking_uri
+from mers_ray.tracking.tracker import Tracker
+
+REWRITE_SECONDS = 30.0
+
+
+class Outputs:
+    def __init__(self, out: Path, run_list: RunList) -> None:
+        self.folder, self.store, self.run_list = out / run_list.name, Store(out), run_list
+        self.varying = run_list.varying
+        self._outcomes: dict[str, Outcome] = {}
+        self._written = 0.0
+
+    def begin(self) -> None:
+        write_run_list(self.folder, self.run_list)
+        self.write()
+
+    def write_if_due(self) -> None:
+        """Between runs, where reading every finished run again would hold up a large sweep."""
+        if time.monotonic() - self._written >= REWRITE_SECONDS:
+            self._read_unfinished()
+            self._write_rows()
+
+    def write(self) -> None:
+        self._outcomes = read_outcomes(self.store, self.run_list)
+        self._write_rows()
+
+    def print_results(self, console: Console, run_ids: Sequence[str]) -> None:
+        """The tables of the runs that this command was asked for."""
+        self._read_unfinished()
+        runs = [(self.run_list.runs[run_id], self._outcomes[run_id]) for run_id in run_ids]
+        if any(outcome.status == "finished" for _, outcome in runs):
+            tables = summarise(runs, self.run_list.grid_keys(list(self.run_list.runs.values())))
+            split = " on validation data" if any(settings["data.validation"] for settings, _ in runs) else ""
+            print_tables(console, tables, f"final average accuracy (%){split}")
+
+    def print_next_steps(self, console: Console, tracker: Tracker) -> None:
+        console.print(f"\nEvery run: {self.folder / 'results.csv'}")
+        console.print(f"Report:    {command_line('mers_ray.report', self.folder)}")
+        if tracker.problem or tracker.experiment_id is None:
+            console.print(f"MLflow is not up to date ({tracker.problem}). The same command fills it in from the store.")
+        elif is_server(uri := tracking_uri(self.folder.parent)):
+            console.print(f"MLflow:    {runs_page(uri, tracker.experiment_id)}")
+        else:
+            console.print(f"MLflow:    {command_line('mers_ray.ui', self.folder.parent)}")
+
+    def _read_unfinished(self) -> None:
+        for run_id in self.run_list.runs:
+            if run_id not in self._outcomes or self._outcomes[run_id].status != "finished":
+                _, self._outcomes[run_id] = read_run(self.store, self.run_list, run_id)
+
+    def _write_rows(self) -> None:
+        rows = [
+            outcome_row(run_id, settings, self._outcomes[run_id], self.run_list.prices, self.varying)
+            for run_id, settings in self.run_list.runs.items()
+            if self._outcomes[run_id].status == "finished"
+        ]
+        write_results(self.folder / "results.csv", rows, self.varying)
+        self._written = time.monotonic()

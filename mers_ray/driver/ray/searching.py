@@ -1,0 +1,141 @@
+"""Tune's Optuna search and its ASHA, one of each for every cell of the grid, in a single experiment.
+
+Restored, ASHA forgets its rungs and a seeded Optuna repeats its first points. So both are rebuilt from the store.
+"""
+
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import optuna
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
+from ray.tune.search import Searcher
+from ray.tune.search.optuna import OptunaSearch
+
+from mers_ray.common.randomness import derive_seed
+from mers_ray.driver.search.space import Range
+from mers_ray.driver.search.state import Search
+from mers_ray.jobs.job import Job
+from mers_ray.jobs.making import spec_of
+from mers_ray.store.records import TrialRecord
+
+FIRST_RUNG = 2  # after the first episode, all settings of selector and buffer still tie
+RANDOM_TRIALS = 10  # before Optuna's model takes over
+
+
+class Searches(Searcher):
+    """Hands out the searches' trials in turn, so that each has few under way and learns from the others."""
+
+    def __init__(
+        self,
+        searches: Sequence[Search],
+        on_new: Callable[[Search, Job], None],
+        on_end: Callable[[Search, TrialRecord], None],
+    ) -> None:
+        super().__init__(metric="episode", mode="max")
+        self._queue, self._on_new, self._on_end = list(searches), on_new, on_end
+        self.running: dict[str, tuple[Search, TrialRecord]] = {}
+        self._episodes: dict[str, int] = {}
+
+    def suggest(self, trial_id: str) -> Any:
+        while self._queue:
+            search = self._queue.pop(0)
+            if found := search.next_trial(draw):
+                self._queue.append(search)
+                self.running[trial_id] = search, found[0]
+                self._on_new(search, found[1])
+                return {"spec": spec_of(found[1], search.cell.plan), "metric": search.record.metric}
+        return Searcher.FINISHED
+
+    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        self._episodes[trial_id] = result["episode"]
+
+    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+        self._episodes[trial_id] = max(self._episodes.get(trial_id, 0), (result or {}).get("episode", 0))
+
+    def end(self, trial_id: str) -> None:
+        """Once the store has the trial's outcome, a failure included."""
+        search, trial = self.running.pop(trial_id)
+        search.end_trial(trial, self._episodes.pop(trial_id, 0))
+        self._on_end(search, trial)
+
+    def save(self, checkpoint_path: str) -> None:
+        """The store has the state."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+class AshaForEachSearch(FIFOScheduler):
+    def __init__(self, searches: Sequence[Search], searcher: Searches) -> None:
+        super().__init__()
+        self._searcher = searcher
+        self._schedulers = {search: restored_asha(search) for search in searches}
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        search, record = self._searcher.running[trial.trial_id]
+        scheduler = self._schedulers[search]
+        return judge(scheduler, record, result["episode"], result["score"]) if scheduler else self.CONTINUE
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+def restored_asha(search: Search) -> ASHAScheduler | None:
+    settings, episodes = search.cell.settings, search.record.episodes
+    if settings.scheduler != "asha" or episodes <= FIRST_RUNG:
+        return None
+    scheduler = ASHAScheduler("episode", "score", "max", episodes, FIRST_RUNG, settings.reduction_factor)
+    for trial in search.record.counted:
+        if trial.is_settled:
+            for episode, score in enumerate(trial.scores, start=1):
+                judge(scheduler, trial, episode, score)
+    return scheduler
+
+
+def judge(scheduler: ASHAScheduler, trial: TrialRecord, episode: int, score: float) -> str:
+    stand_in: Any = SimpleNamespace(trial_id=trial.run_id)  # a Tune trial's own id changes when a search resumes
+    controller: Any = None
+    scheduler.on_trial_add(controller, stand_in)
+    return scheduler.on_trial_result(controller, stand_in, {"episode": episode, "score": score})
+
+
+def draw(search: Search, attempt: int) -> dict[str, Any]:
+    """A function of the trials that have ended, so a resumed search goes on as an undisturbed one would."""
+    cell, trials = search.cell, search.record.trials
+    space = {key: _domain(searched) for key, searched in cell.space.items()}
+    seed = derive_seed(search.example.config.seed, "search", len(trials), attempt)
+    if cell.settings.algorithm == "random" or attempt or len(trials) < RANDOM_TRIALS:
+        # A stream for each key, so that all cells try the same learning rates, whatever else they search.
+        rngs = {key: np.random.default_rng(derive_seed(seed, key)) for key in space}
+        values = {key: domain.sample(random_state=rngs[key]) for key, domain in space.items()}
+    else:
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        sampler = optuna.samplers.TPESampler(seed=seed % 2**32, n_startup_trials=1)
+        searcher = OptunaSearch(OptunaSearch.convert_search_space(space), "score", "max", sampler=sampler)
+        for trial in trials:
+            if trial.is_settled:
+                point = {key: _position(cell.space[key], value) for key, value in trial.values.items()}
+                score = trial.scores[-1] if trial.scores else 0.0
+                searcher.add_evaluated_point(
+                    point, score, pruned=trial.state != "finished", intermediate_values=trial.scores
+                )
+        values = searcher.suggest("next") or {}
+    return {key: _value(cell.space[key], value) for key, value in values.items()}
+
+
+def _domain(searched: Range) -> Any:
+    if searched.kind == "choice":  # by position, since NumPy would turn mixed choices into text
+        return tune.choice(list(range(len(searched.values))))
+    low, high = searched.values
+    return tune.randint(low, high + 1) if searched.kind == "randint" else getattr(tune, searched.kind)(low, high)
+
+
+def _position(searched: Range, value: Any) -> Any:
+    return searched.values.index(value) if searched.kind == "choice" else value
+
+
+def _value(searched: Range, drawn: Any) -> Any:
+    return searched.values[drawn] if searched.kind == "choice" else int(drawn) if searched.kind == "randint" else drawn

@@ -1,0 +1,105 @@
+"""The searches of a sweep: one for each cell of its grid, which is each of its runs but for the seed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import count
+from typing import Any
+
+from mers_ray.config.entries import Entries, Entry, Origin, overlay
+from mers_ray.config.planner import Plan, PlannedRun, located
+from mers_ray.config.resolve import resolve
+from mers_ray.driver.search.space import Range, SearchSettings, read_search
+from mers_ray.jobs.job import Job
+from mers_ray.jobs.making import make_jobs
+from mers_ray.jobs.parts import changed_settings
+from mers_ray.results.rows import varying_keys
+from mers_ray.store.files import digest
+
+VALIDATION = 0.1
+FIRST_TUNING_SEED = 1000
+# These are in a search's key even at their default. One that a release adds is there only if it is changed.
+KEYED_SETTINGS = ("metric", "algorithm", "scheduler", "reduction_factor", "seed")
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    plan: Plan
+    settings: SearchSettings
+    entries: Entries  # of a trial, before its values
+    space: dict[str, Range]  # the keys that this cell uses. Without any, there is nothing to search
+    seeds: list[int]  # of its final runs
+    bf16: bool  # what `precision: auto` stands for in its trials
+
+    @cached_property
+    def name(self) -> str:
+        """Equal for the same cell of two plans."""
+        return repr(sorted(self.example().config.settings.items()))
+
+    def run(self, values: dict[str, Any]) -> PlannedRun:
+        entries = overlay(self.entries, {key: Entry(value, self.space[key].origin) for key, value in values.items()})
+        with located(self.plan.sweep, entries):
+            return PlannedRun(resolve(entries, self.bf16)[0], entries)
+
+    def example(self) -> PlannedRun:
+        return self.run({key: searched.values[0] for key, searched in self.space.items()})
+
+    def final_runs(self, values: dict[str, Any]) -> list[PlannedRun]:
+        """On all training images and the test set."""
+        entries = {key: entry for key, entry in self.entries.items() if key != "data.validation"}
+        seeds = ({"seed": replace(entries["seed"], value=seed)} for seed in self.seeds)
+        return [replace(self, entries=entries | seed).run(values) for seed in seeds]
+
+    def job(self, values: dict[str, Any], like: Job) -> Job:
+        """`like` is the example's job. Unless augmentation is searched, its samples need not be worked out again."""
+        run = self.run(values)
+        if run.config.data == like.config.data:
+            return Job(run.config, like.scenario)
+        (job,) = make_jobs(self.plan, [run])
+        return job
+
+    def key(self, example_id: str) -> str:
+        """It leaves out `samples`, so that raising that extends the search. It has no test image in it."""
+        space = {key: (searched.kind, searched.values) for key, searched in self.space.items()}
+        settings = self.settings.model_dump(include=set(KEYED_SETTINGS)) | changed_settings(self.settings, ["samples"])
+        return f"search-{digest([example_id, space, settings])}"
+
+
+def make_cells(plan: Plan) -> list[Cell]:
+    """Needs no data. Refuses a key that no cell uses, and a range with an end that a setting cannot take."""
+    settings, space = read_search(plan.sweep)
+    seeds = {run.config.seed for run in plan.runs}
+    seed = (
+        next(seed for seed in count(FIRST_TUNING_SEED) if seed not in seeds) if settings.seed is None else settings.seed
+    )
+    if seed in seeds:
+        raise plan.sweep.search["seed"].origin.error(f"{seed} is a seed of the final runs too. Choose another.")
+    origin = Origin(str(plan.sweep.path), "search", plan.sweep.path.parent)
+    cells: dict[str, Cell] = {}
+    for run in plan.runs:
+        validation = run.entries.get("data.validation", Entry(VALIDATION, origin.at("data.validation")))
+        if "data.validation" in run.entries and not run.config.data.validation:
+            raise validation.origin.error("a search needs a validation split. Set it above 0, or leave it out.")
+        entries = run.entries | {"data.validation": validation, "seed": Entry(seed, origin.at("seed"))}
+        cell = Cell(plan, settings, entries, space, [], plan.resources.bf16)
+        cell = replace(cell, space={key: searched for key, searched in space.items() if _uses(cell, key)})
+        found = cells.setdefault(cell.name, cell)
+        found.seeds.extend({run.config.seed} - set(found.seeds))
+    is_pinned = len(plan.sweep.without_pins().overrides) < len(plan.sweep.overrides)  # which may hide a key's use
+    for key, searched in space.items():
+        if not is_pinned and not any(key in cell.space for cell in cells.values()):
+            raise searched.origin.error(f"no cell of the grid uses {key}. Remove it, or add one that does.")
+    return list(cells.values())
+
+
+def grid_keys(cells: Sequence[Cell]) -> list[str]:
+    """The settings that tell cells apart, which the searched ones do not: all examples have the same values."""
+    return varying_keys([cell.example().config.settings for cell in cells])
+
+
+def _uses(cell: Cell, key: str) -> bool:
+    trials = [cell.run({key: value}).config for value in cell.space[key].values]
+    if cell.space[key].kind in ("uniform", "loguniform"):
+        low, high = cell.space[key].values
+        cell.run({key: low + (high - low) / 3.141})  # a whole-number setting would take both ends, and not this
+    return any(key in config.settings for config in trials)

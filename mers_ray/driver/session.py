@@ -1,0 +1,158 @@
+"""One sweep command, from its plan to its table."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import filelock
+from rich.console import Console
+
+from mers_ray.cli.command import FAILED, FINISHED, make_folder
+from mers_ray.cli.overview import print_data, print_failures, print_plan
+from mers_ray.cli.terminal import chatter_to, command_line
+from mers_ray.common.hardware import Hardware
+from mers_ray.config.planner import Plan
+from mers_ray.driver.execution import Executor
+from mers_ray.driver.outputs import Outputs
+from mers_ray.driver.revision import Revision, check_revision, chosen_to_rerun, revise
+from mers_ray.driver.search import best
+from mers_ray.driver.search.cells import Cell, grid_keys, make_cells
+from mers_ray.driver.search.stored import open_searches, winners_of, with_searched_siblings
+from mers_ray.driver.tuning import describe_searches, prepare_searches, print_searches, revise_searches
+from mers_ray.jobs.adoption import Acceptance
+from mers_ray.jobs.job import Job
+from mers_ray.jobs.listing import make_run_list
+from mers_ray.jobs.making import prepare
+from mers_ray.jobs.status import read_status
+from mers_ray.jobs.stored import Jobs, stored_jobs, unpinned_plan, with_begun_siblings
+from mers_ray.results.forms import keep_earlier_form
+from mers_ray.results.run_list import RunList, Tuning, last_run_list, sweep_lock
+from mers_ray.store.folder import Store
+
+
+@dataclass(frozen=True)
+class Options:
+    out: Path
+    joined: bool
+    revision: Revision
+    retry_diverged: bool
+
+
+def run_sweep(plan: Plan, machines: Sequence[Hardware], options: Options) -> int:
+    store, folder = Store(options.out), options.out / plan.sweep.name
+    cells, jobs = make_cells(plan) if plan.sweep.search else [], stored_jobs(plan, store)
+    # The ids of a search's final runs are known only once it has winners.
+    check_revision(store, jobs, replace(options.revision, rerun=()) if cells else options.revision)
+    to_prepare = [*read_status(store, jobs).unfinished, *chosen_to_rerun(store, jobs, options.revision)]
+    prepare(plan, {job: jobs[job] for job in to_prepare})
+    prepare_searches(plan, list(open_searches(plan, cells, store).values()))
+    make_folder(folder)
+    with _only_sweep(options.out, plan.sweep.name), chatter_to(folder / "sweep.log") as console, ExitStack() as ray:
+        session = _Session(console, Executor(console, options.out, options.joined, ray), machines, options)
+        if cells:
+            return session.search_and_run(plan, cells)
+        # Run by hand, the winners' file keeps the searches that it came from.
+        last = last_run_list(folder) if plan.sweep.path.resolve() == (folder / best.FILE).resolve() else None
+        return session.run(plan, jobs, last.tuning if last else Tuning())
+
+
+@dataclass(frozen=True)
+class _Session:
+    console: Console
+    executor: Executor
+    machines: Sequence[Hardware]
+    options: Options
+
+    @property
+    def store(self) -> Store:
+        return Store(self.options.out)
+
+    def run(self, plan: Plan, jobs: Jobs, tuning: Tuning) -> int:
+        outputs, to_do = self._begin(plan, jobs, unpinned_plan(plan, self.machines), tuning)
+        return self._finish(plan, jobs, outputs, to_do)
+
+    def search_and_run(self, plan: Plan, cells: Sequence[Cell]) -> int:
+        store, folder = self.store, self.options.out / plan.sweep.name
+        self.console.print(describe_searches(plan, cells))
+        revise_searches(self.console, plan, cells, store, self.options.revision)
+        all_cells = with_searched_siblings(cells, unpinned_plan(plan, self.machines), store)
+        # Afresh, now that no other sweep writes them.
+        searches = open_searches(plan, all_cells, store)
+        own_cells = {cell.name for cell in cells}
+        own = [search for cell, search in searches.items() if cell.name in own_cells]
+        examples = [search.example for search in searches.values()]
+        tuning = Tuning(searches=[search.record.key for search in searches.values()], grid_keys=grid_keys(all_cells))
+        for search in own:
+            search.save()
+        if unfinished := [search for search in own if search.trials_left]:
+            run_list = make_run_list(plan, store, {}, tuning, examples)
+            last = last_run_list(folder)
+            if last and last.tuning.searches and set(last.tuning.searches) <= set(tuning.searches):
+                # The winners so far stand until the search has found others.
+                run_list.runs, run_list.adopted, run_list.shared = (
+                    last.runs,
+                    last.adopted,
+                    run_list.shared + last.shared,
+                )
+            print_data(self.console, [search.example for search in unfinished])
+            shown = tuning.grid_keys + sorted({key for cell in cells for key in cell.space})
+            self.executor.run_searches(plan, self._outputs(run_list), unfinished, shown)
+        print_searches(self.console, store, own)
+
+        winners = winners_of(all_cells, searches, own)
+        values = {cell.name: values for cell, values in winners.items()}
+        runs = [run for cell in cells if cell.name in values for run in cell.final_runs(values[cell.name])]
+        if not runs:
+            return FAILED
+        jobs = stored_jobs(plan, store, runs)
+        check_revision(store, jobs, replace(self.options.revision, acceptance=Acceptance()))
+        whole = replace(plan, runs=[run for cell, found in winners.items() for run in cell.final_runs(found)])
+        outputs, to_do = self._begin(plan, jobs, whole, tuning, examples)
+        best.write_best(folder / best.FILE, plan, winners)  # only now, so that an earlier form has kept its own
+        self.console.print(f"The winners are in {folder / best.FILE}.")
+        code = self._finish(plan, jobs, outputs, to_do)
+        has_failures = any(trial.state == "failed" for search in own for trial in search.record.counted)
+        return FAILED if has_failures or not all(search.record.winner for search in own) else code
+
+    def _begin(
+        self, plan: Plan, jobs: Jobs, whole: Plan | None, tuning: Tuning, examples: Sequence[Job] = ()
+    ) -> tuple[Outputs, list[Job]]:
+        """`whole` is the sweep without its pins. Also returns the jobs to do."""
+        options, store = self.options, self.store
+        status = revise(self.console, store, jobs, options.revision, options.out / plan.sweep.name)
+        print_plan(self.console, plan, self.machines, options.out, jobs, status)
+        run_list = make_run_list(plan, store, with_begun_siblings(jobs, whole, store), tuning, examples)
+        # The same run would diverge again.
+        to_do = [job for job in status.unfinished if options.retry_diverged or not store.has_diverged(job.run_id)]
+        return self._outputs(run_list), to_do
+
+    def _finish(self, plan: Plan, jobs: Jobs, outputs: Outputs, to_do: Sequence[Job]) -> int:
+        console, store = self.console, self.store
+        tracker = self.executor.run_jobs(plan, outputs, to_do)
+        outputs.print_results(console, [store.stored_id(job.run_id) for job in jobs])
+        outputs.print_next_steps(console, tracker)
+        if failed := read_status(store, jobs).unfinished:
+            print_failures(console, store, failed, outputs.varying)
+        return FAILED if failed else FINISHED
+
+    def _outputs(self, run_list: RunList) -> Outputs:
+        if kept := keep_earlier_form(self.options.out / run_list.name, run_list, self.store):
+            self.console.print(
+                f"What the sweep showed last time is kept as an earlier form: {command_line('mers_ray.report', kept)}"
+            )
+        return Outputs(self.options.out, run_list)
+
+
+@contextmanager
+def _only_sweep(out: Path, name: str) -> Iterator[None]:
+    lock = sweep_lock(out, name)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        print(f"Another sweep named '{name}' is running in {out}. Waiting for it.", flush=True)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()

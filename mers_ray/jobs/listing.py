@@ -1,0 +1,26 @@
+"""Listing a sweep's jobs as its run list."""
+
+from collections.abc import Sequence
+
+from mers_ray.config.planner import Plan
+from mers_ray.jobs.adoption import adopted_parts
+from mers_ray.jobs.job import Job
+from mers_ray.jobs.stored import Jobs
+from mers_ray.results.run_list import RunList, Tuning
+from mers_ray.store.folder import Store
+
+
+def make_run_list(plan: Plan, store: Store, jobs: Jobs, tuning: Tuning, examples: Sequence[Job] = ()) -> RunList:
+    """`examples` stand for the searches' trials, whose embeddings are worth keeping too."""
+    run_list = RunList(name=plan.sweep.name, runs={}, tuning=tuning, prices=plan.prices)
+    run_list.shared = sorted({work.key for job in (*jobs, *examples) for work in job.shared_work.values()})
+    # Machines may have resolved `auto` differently. That marks a cell, and must not split its table.
+    is_mixed = len({job.config.train.precision for job, run in jobs.items() if run.has_auto_precision}) > 1
+    for job, run in jobs.items():
+        stored_id, settings = store.stored_id(job.run_id), job.config.settings
+        if is_mixed and run.has_auto_precision:
+            settings = settings | {"train.precision": "auto"}
+        run_list.runs[stored_id] = settings
+        if parts := adopted_parts(store, job, stored_id):
+            run_list.adopted[stored_id] = parts
+    return run_list

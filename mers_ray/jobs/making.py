@@ -1,0 +1,119 @@
+"""Joining planned runs with their data, and checking what can be checked before any training."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from mers_ray.common.errors import ChangedError, InputError, SettingError, one_line
+from mers_ray.common.registry import Component
+from mers_ray.config.entries import Origin, flatten_all
+from mers_ray.config.planner import Plan, PlannedRun, located
+from mers_ray.config.plugins import load_plugins
+from mers_ray.config.resolve import resolve
+from mers_ray.data.base import Dataset
+from mers_ray.data.decoded import Decoded, open_decoded, source_key
+from mers_ray.data.scenario import PRETRAINING, Scenario
+from mers_ray.identity.files import HashedFile, look_again
+from mers_ray.jobs.checks import check_against_data, check_pretrained_head, try_model
+from mers_ray.jobs.job import Job
+from mers_ray.training.networks import ModelSettings
+
+
+def make_jobs(plan: Plan, runs: Sequence[PlannedRun] | None = None) -> dict[Job, PlannedRun]:
+    """Settings that differ only in how they name the same samples give one job."""
+    decoded: dict[str, Decoded] = {}
+    scenarios: dict[tuple[str, int], Scenario] = {}
+    jobs: dict[str, tuple[Job, PlannedRun]] = {}
+    for run in plan.runs if runs is None else runs:
+        data, seed = run.config.data, run.config.seed
+        key = repr(data), seed if data.class_order == "seed" or data.stream == "data" else 0
+        if key not in scenarios:
+            with located(plan.sweep, run.entries):
+                if (source := source_key(data)) not in decoded:
+                    decoded[source] = _open(data)
+                scenarios[key] = Scenario(data, decoded[source], seed)
+        job = Job(run.config, scenarios[key])
+        with located(plan.sweep, run.entries):
+            check_against_data(job)
+        jobs.setdefault(job.run_id, (job, run))
+    return dict(jobs.values())
+
+
+def runs_with_data(plan: Plan) -> list[PlannedRun]:
+    """Those whose data is on this machine."""
+    datasets = {id(run.config.data): run.config.data for run in plan.runs}
+    present = {key for key, data in datasets.items() if data.is_present()}
+    return [run for run in plan.runs if id(run.config.data) in present]
+
+
+def check(plan: Plan, runs: Iterable[PlannedRun]) -> None:
+    """What can be checked without data or downloads, but is too slow to do for every combination."""
+    for part, run in _distinct_parts(runs):
+        with located(plan.sweep, run.entries, part):
+            part.check()
+
+
+def prepare(plan: Plan, jobs: dict[Job, PlannedRun]) -> None:
+    """Download weights, and try each network on the data's shape."""
+    check(plan, jobs.values())
+    trials = {
+        (job.config.model, job.scenario.image_shape, min(job.config.train.batch_size, 2)): run
+        for job, run in jobs.items()
+    }
+    for trial, run in trials.items():
+        with located(plan.sweep, run.entries):
+            try_model(*trial)
+    pretrained = {job.training_key(PRETRAINING): job for job in jobs if job.scenario.pretrain_classes}
+    for job in pretrained.values():
+        with located(plan.sweep, jobs[job].entries):
+            check_pretrained_head(job)
+    for part, run in _distinct_parts(jobs.values()):
+        with located(plan.sweep, run.entries, part):
+            if isinstance(part, Component):
+                part.prepare()
+
+
+def _distinct_parts(runs: Iterable[PlannedRun]) -> Iterable[tuple[Component | ModelSettings, PlannedRun]]:
+    found: dict[int, tuple[Component | ModelSettings, PlannedRun]] = {}
+    for run in runs:
+        found[id(run.config.model)] = run.config.model, run
+        found |= {id(part): (part, run) for part in run.config.components.values()}
+    return {repr(part): (part, run) for part, run in found.values()}.values()
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    """A job as plain values, from which a worker builds it again with its own copy of the code."""
+
+    run_id: str
+    settings: dict[str, Any]
+    data_key: str
+    plugins: tuple[Path, ...]
+    files: dict[Path, HashedFile] = field(default_factory=dict)  # so that no worker has to read them to hash them
+
+    def job(self) -> Job:
+        look_again(self.files)
+        load_plugins_once(self.plugins)
+        config, _ = resolve(flatten_all(self.settings, Origin("", "", Path())), bf16=False)
+        job = Job(config, Scenario(config.data, open_decoded(config.data, self.data_key), config.seed))
+        if job.run_id != self.run_id:
+            raise ChangedError
+        return job
+
+
+def spec_of(job: Job, plan: Plan) -> JobSpec:
+    return JobSpec(job.run_id, job.config.settings, job.scenario.decoded.key, plan.sweep.plugins, job.parts.files)
+
+
+load_plugins_once = cache(load_plugins)
+
+
+def _open(data: Dataset) -> Decoded:
+    try:
+        return open_decoded(data)
+    except InputError:
+        raise
+    except Exception as error:
+        raise SettingError("data.name", f"could not load '{data.name}' ({one_line(error)}).") from error

@@ -1,1 +1,0 @@
-"""From a sweep file to its unique runs, and what is left of them to do."""

@@ -1,0 +1,91 @@
+"""`runs/NAME/plan.json`: the runs that a sweep is made of, so that a report knows which are missing."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from filelock import BaseFileLock
+from pydantic import BaseModel
+
+from mers_ray.common.errors import InputError, suggest
+from mers_ray.results.prices import Prices
+from mers_ray.results.rows import ALWAYS_SHOWN, FlatSettings, varying_keys
+from mers_ray.store.files import digest, read_json, write_json
+from mers_ray.store.folder import Store
+from mers_ray.store.records import SearchRecord
+
+FILE = "plan.json"
+EARLIER = "earlier"
+
+
+class Tuning(BaseModel):
+    searches: list[str] = []  # their keys in the store
+    grid_keys: list[str] = []  # the settings that tell the cells apart
+
+
+class RunList(BaseModel):
+    name: str  # of the MLflow experiment
+    runs: dict[str, dict[str, Any]]  # each run's settings, by its id in the store
+    shared: list[str] = []  # the keys of the shared artifacts that they need
+    adopted: dict[str, list[str]] = {}  # for a result of earlier code, the changed parts that `--adopt` accepted
+    tuning: Tuning = Tuning()
+    prices: Prices = Prices()
+
+    def searches(self, store: Store) -> list[SearchRecord]:
+        return [record for key in self.tuning.searches if (record := store.search(key))]
+
+    @cached_property
+    def varying(self) -> list[str]:
+        return varying_keys(list(self.runs.values()))
+
+    def grid_keys(self, runs: Sequence[FlatSettings]) -> list[str]:
+        """The settings that tell these runs' tables and arms apart.
+
+        Each cell of a search has its own tuned values, and those must not put the cells in different tables.
+        A setting that varies within a cell always counts, or its values would be averaged like seeds.
+        """
+        if not self.tuning.searches:
+            return varying_keys(runs)
+        cell_keys = [key for key in (*ALWAYS_SHOWN, *self.tuning.grid_keys) if key != "seed"]
+        cells = defaultdict(list)
+        for settings in runs:
+            cells[repr([settings.get(key) for key in cell_keys])].append(settings)
+        within_cells = {key for cell in cells.values() for key in varying_keys(cell)}
+        return sorted(within_cells.union(self.tuning.grid_keys))
+
+
+def sweep_lock(out: Path, name: str) -> BaseFileLock:
+    """Its holder alone writes the sweep's folder and its experiment in MLflow."""
+    return Store(out).lock(f"sweep-{digest(name)}")
+
+
+def output_folder(folder: Path) -> Path:
+    """The folder that holds the store, from `runs/NAME` or `runs/NAME/earlier/N`."""
+    parent = folder.resolve().parent
+    is_earlier_form = parent.name == EARLIER and not (parent / "store").is_dir()
+    return parent.parents[1] if is_earlier_form else parent
+
+
+def earlier_forms(folder: Path) -> list[Path]:
+    """The folders that keep what the sweep was before its settings, code or data changed. The oldest is first."""
+    folders = [path.parent for path in folder.glob(f"{EARLIER}/*/{FILE}") if path.parent.name.isdecimal()]
+    return sorted(folders, key=lambda path: int(path.name))
+
+
+def write_run_list(folder: Path, run_list: RunList) -> None:
+    write_json(folder / FILE, run_list.model_dump(mode="json"))
+
+
+def last_run_list(folder: Path) -> RunList | None:
+    content = read_json(folder / FILE) if folder.is_dir() else None
+    return RunList(**content) if content else None
+
+
+def read_run_list(folder: Path) -> RunList:
+    if run_list := last_run_list(folder):
+        return run_list
+    sweeps = [str(path.parent) for parent in (folder, folder.parent) for path in parent.glob(f"*/{FILE}")]
+    hint = suggest(folder, sweeps) if sweeps else "Run a sweep first, and then name its folder, runs/NAME."
+    raise InputError(f"{folder} is not the folder of a sweep. {hint}")

@@ -1,0 +1,232 @@
+import json
+
+import pytest
+
+from mers_ray import InputError, sweep
+from mers_ray.common.hardware import Hardware
+from mers_ray.config.resources import ResourceSettings, fit_resources
+from mers_ray.jobs.cost import count_sharing, in_running_order, work_items
+from tests.support import ROOT, TINY_SSL, jobs_of, plan_of, write_sweep
+
+
+@pytest.fixture
+def runs(tmp_path):
+    def plan(text, *assignments, show=None):
+        (tmp_path / "s.yaml").write_text(text, encoding="utf-8")
+        settings = [run.config.settings for run in plan_of(tmp_path / "s.yaml", *assignments).runs]
+        return [tuple(run.get(key) for key in show.split()) for run in settings] if show else settings
+
+    return plan
+
+
+def test_defaults_are_the_papers(runs):
+    show = "train.lr train.epochs train.batch_size train.replay_batch_size train.lr_step train.weight_decay"
+    assert runs("grid: {method: [er_ace, er, mir]}", show=show) == [
+        (lr, 100, 10, 10, 66, 2e-4) for lr in (0.01, 0.1, 0.1)
+    ]
+
+
+def test_a_setting_that_a_run_does_not_use_is_no_part_of_it(runs):
+    text = """
+grid:
+  selector: [random, probcover, {name: maxherding, sigma: 1.0}]
+  embeddings: [[model], [simclr], [model, simclr], [simclr, model]]
+  selector.delta_scale: [0.5, 1, 1.0, 2]
+  ssl.epochs: [1, 2]
+"""
+    selectors = runs(text, show="selector")
+    assert [selectors.count((name,)) for name in ("random", "probcover", "maxherding")] == [1, 3 * 5, 5]
+    assert not [key for key in runs(text)[0] if key.startswith(("ssl", "embeddings", "selector.delta"))]
+
+
+@pytest.mark.parametrize(
+    ("grid", "count"),
+    [
+        ("embeddings: [[model], [model, simclr]], selector.alpha: [density, uniform, balanced]", 1 + 3),
+        ("embeddings: [[model], [model, simclr]], selector.sigma.simclr: [1, 2]", 1 + 2),
+        ("selector: probcover, selector.delta: [knn, 0.1], selector.delta_k: [1, 5]", 2 + 1),
+        ("selector: random, method: [er, er_ace], selector.redraw: [true, false]", 1 + 2),
+        ("method: [er, mir], method.candidates: [20, 50]", 1 + 2),
+        ("selector: [random, herding], buffer_size: [0, 10], train.replay_batch_size: [5, 10]", 1 + 4),
+        ("selector: [random, herding], buffer_size: [10, 20], data.episodes: [1, 5]", 1 + 4),
+        ("model: [resnet18, convnext_atto], model.width: [8, 16]", 2 + 1),
+        ("embeddings: [[simclr], [vicreg]], embeddings.simclr.temperature: [0.1, 0.5]", 2 + 1),
+        ("selector.sigma: [1, {model: 1}, {others: 1}]", 1),
+    ],
+)
+def test_unique_runs(grid, count, runs):
+    assert len(runs(f"grid: {{{grid}}}")) == count
+
+
+def test_exclude_matches_in_part(runs):
+    text = """
+grid: {method: [er, mir], selector: [herding, {name: maxherding, sigma: 1}], seed: [0, 1]}
+exclude: [{method: MIR, selector: maxherding}, {seed: 1, selector: herding}]
+"""
+    assert runs(text, show="method selector seed") == [
+        ("er", "herding", 0),
+        ("er", "maxherding", 0),
+        ("er", "maxherding", 1),
+        ("mir", "herding", 0),
+    ]
+
+
+INCLUDE = """
+base: {train: {epochs: 7}}
+grid: {method: [er, mir], selector: [maxherding], seed: [1, 2]}
+include:
+  - {buffer_size: 30}
+  - {method: mir, train.epochs: 3, buffer_size: 40}
+  - {method: derpp}
+  - {method: er, seed: 1, selector: {name: maxherding, sigma: 2}}
+"""
+
+
+def test_include_extends_what_matches_and_adds_the_rest(runs):
+    assert runs(INCLUDE, show="method seed train.epochs buffer_size selector.sigma") == [
+        ("er", 1, 7, 30, "episode"),
+        ("er", 2, 7, 30, "episode"),
+        ("mir", 1, 3, 40, "episode"),
+        ("mir", 2, 3, 40, "episode"),
+        ("derpp", 0, 7, 100, "episode"),
+        ("er", 1, 7, 100, 2),
+    ]
+    text = "include: [{method: er}, {method: mir, seed: [1, 2]}]"
+    assert runs(text, show="method seed") == [("er", 0), ("mir", 1), ("mir", 2)]
+
+
+def test_set_pins_an_axis_and_wins_over_the_file(runs):
+    show = "method seed train.epochs buffer_size"
+    assert runs(INCLUDE, "method=mir", "seed=5", "train.epochs=1", show=show) == [("mir", 5, 1, 40)]
+    assert runs(INCLUDE, "method=er", "selector=maxherding", "seed=[1, 4]", show=show) == [
+        ("er", 1, 7, 30),
+        ("er", 4, 7, 30),
+    ]
+    assert runs(INCLUDE, "method=derpp", "seed=1", "train={epochs: 2}", show=show) == [("derpp", 1, 2, 30)]
+
+
+def test_set_may_take_away_the_use_of_a_key(runs):
+    text = "base: {ssl: {epochs: 1}}\ngrid: {selector: [random, probcover], embeddings: [[simclr]], selector.delta: 1}"
+    assert runs(text, "selector=random", "embeddings=[model, simclr]", "ssl.epochs=2", show="selector") == [("random",)]
+    with pytest.raises(InputError, match=r"--set: selector\.sigma: no run"):
+        runs(text, "selector.sigma=1")
+
+
+def test_a_file_extends_another(runs, tmp_path):
+    (tmp_path / "shared").mkdir()
+    (tmp_path / "shared" / "parent.yaml").write_text(
+        "base: {data: {name: folder, root: images}, ssl: {epochs: 3}, buffer_size: 7}\n"
+        "grid: {method: [er, mir], seed: [0, 1], embeddings: [[model], [simclr]]}\nexclude: [{seed: 0}]"
+    )
+    text = "extends: shared/parent.yaml\nbase: {method: derpp, selector: random}\ngrid: {buffer_size: [1, 2]}"
+    root = str(tmp_path / "shared" / "images")
+    assert runs(text, show="method seed buffer_size data.root") == [("derpp", 1, size, root) for size in (1, 2)]
+
+
+def test_paths_follow_their_source(runs, tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setenv("HOME", "/home/some one")
+    text = "base: {data: {name: folder, root: my images}}"
+    assert runs(text, show="data.root") == [(str(tmp_path / "my images"),)]
+    assert runs(text, "data.root=here", show="data.root") == [(str(ROOT.resolve() / "here"),)]
+    assert runs(text, "data.root=~/a b", show="data.root") == [("/home/some one/a b",)]
+
+
+CLEAN = "base:\n  data: cifar100\n  train: {lr: 0.001, nesterov: false}\n  embeddings: [model, simclr]\n"
+CLEAN += "grid:\n  method: [er_ace]\n  seed: [10]\n"
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(": ", ":\N{NO-BREAK SPACE}"),
+        CLEAN.replace("0.001", "1e-3").replace("false", "no"),
+        CLEAN.replace("cifar100", "CIFAR-100\n  model: ResNet-18").replace("er_ace", "ER-ACE"),
+        CLEAN.replace("[er_ace]", "er_ace").replace("[10]", "010"),
+        CLEAN.replace("[model, simclr]", "SimCLR + model"),
+        CLEAN.replace("lr: 0.001, ", "") + "  train: {lr: ['0.001']}\ninclude:\nexclude: []\n",
+    ],
+)
+def test_files_as_people_type_them(typed, runs):
+    assert runs(typed) == runs(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "trainings"),
+    [
+        ("quickstart", 16, 16),
+        ("cifar100", 1050, 45),
+        ("tinyimagenet", 700, 45),
+        ("embeddings", 15 * 35, 90),
+        ("class_order", 2 * 2 * 7 * 35, 90),
+        ("class_order_tinyimagenet", 2 * 2 * 7 * 35, 90),
+        ("ablation_delta", (1 + 7 * 3) * 35, 45),
+        ("ablation_sigma", 5 * 35, 45),
+        ("ablation_alpha", 11 * 35, 45),
+        ("cifar100_reduced", 18, 9),
+        ("tune_cifar100_reduced", 3, 0),
+        ("tune_quickstart", 6, 0),
+        ("tune_cifar100", 60, 45),
+        ("cifar100_small", 85, 15),
+        ("cifar100_small_ablations", 85, 15),
+        ("cifar100_small_equal_compute", 25, 15),
+        ("budgeted_quickstart", 18, 0),
+        ("budgeted_cifar100_small", 2 * 13 * 3, 0),
+        ("tune_budgeted_cifar100_small", 6, 0),
+        ("budgeted_imagenet2k", 2, 0),
+        ("budgeted_sampling", 2 * 7, 0),
+        ("budgeted_distillation", 2 * 5, 0),
+        ("budgeted_last_layer", 7 + 5, 0),
+        ("budgeted_time_steps", 2 * 5 * 3, 0),
+        ("budgeted_budget", 2 * 5 * 4, 0),
+        ("budgeted_weight_decay", 2 * 3, 0),
+        ("budgeted_cglm", 15, 0),
+        ("budgeted_cglm_sensitivity", 5 * 5, 0),
+        ("budgeted_batch_size", 2 * 3, 0),
+    ],
+)
+def test_shipped_sweeps(name, count, trainings, tmp_path, capsys):
+    assert sweep.main([name, "--dry-run", "--json", "--out", str(tmp_path)]) == 0
+    assert json.loads(capsys.readouterr().out) == {"runs": count, "finished": 0, "ssl_trainings": trainings}
+
+
+def test_the_count_of_ssl_trainings_is_that_of_the_stored_pieces(tmp_path):
+    grid = {"embeddings": [["simclr"], ["model", "vicreg"]], "method": ["er", "er_ace"], "seed": [0, 1]}
+    for sizes, count in ([2], 4), ([2, 3], 8):
+        jobs = jobs_of(tmp_path, TINY_SSL, grid=grid | {"buffer_size": sizes})
+        sharing = count_sharing(job.config for job in jobs)
+        keys = {piece.key for job in jobs for piece in work_items(job) if piece.label != "training"}
+        assert len(keys) == sharing.ssl_trainings == count
+        assert len({job.training_key(0) for job in jobs}) == sharing.starts == 4
+
+
+def test_neighbouring_trials_need_different_shared_work(tmp_path):
+    jobs = jobs_of(tmp_path, grid={"seed": [0, 1, 2], "selector": ["random", "herding"]})
+    assert [job.config.seed for job in in_running_order(jobs)] == [0, 1, 2, 0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("machine", "asked", "expected"),
+    [
+        (Hardware(8, 2**36, True), {}, (0, 8, True)),
+        (Hardware(8, 2**36, False), {"cpus": 3}, (0, 2, False)),
+        (Hardware(64, 10 * 2**30, False), {}, (0, 4, False)),
+        (Hardware(16, 2**37, False, 2, "H100", True), {}, (0.25, 8, True)),
+        (Hardware(2, 2**37, True, 1, "T4", False), {}, (0.5, 2, False)),
+        (Hardware(16, 2**37, False, 1, "H100", True), {"gpus": 1}, (1, 1, True)),
+        (Hardware(16, 2**37, False, 1, "H100", True), {"gpus": 0}, (0, 16, False)),
+    ],
+)
+def test_trials_are_fitted_to_the_machine(machine, asked, expected):
+    resources = fit_resources(ResourceSettings(**asked), [machine])
+    assert (resources.gpus, resources.at_once, resources.bf16) == expected
+
+
+@pytest.mark.parametrize("seeds", [[0, 1, 2], [7], [0]])
+def test_set_seed_gives_an_included_arm_the_same_seeds_as_the_others(seeds, tmp_path):
+    include = [{"selector": "herding", "seed": [0, 1]}, {"selector": "random", "seed": 1, "train.lr": 0.5}]
+    path = write_sweep(tmp_path, grid={"selector": ["random"], "seed": [0, 1]}, include=include)
+    runs = [run.config for run in plan_of(path, f"seed={seeds}").runs]
+    assert [(run.selector.name, run.seed) for run in runs] == [(s, n) for s in ("random", "herding") for n in seeds]
+    assert [run.seed for run in runs if run.train.lr == 0.5] == [seed for seed in seeds if seed == 1]
