@@ -1,4 +1,14 @@
-"""What ProbCover and MaxHerding share: the neighbourhood size k, the k-NN radius, and the weights α."""
+"""What ProbCover and MaxHerding share: the neighbourhood size k, the k-NN radius δ, and the weights α.
+
+Sections and equations are those of the MERS paper, "Leveraging Self-Supervised and Supervised Embeddings for
+Memory-Efficient Experience-Replay Continual Learning" (the anonymous version under review). For a class of n points,
+in embedding m:
+
+    k      = floor(n / quota)                                                   section 3.3.1
+    δ_m    = median over x of the median distance from x to its k nearest       section 3.3.1
+    f_k(x) = k / ρ_k(x), where ρ_k(x) is the mean distance to those k           Eq. 4
+    α_m    = median of f_k / median of f_1                                      Eq. 5
+"""
 
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias, TypeVar
@@ -17,7 +27,8 @@ OTHERS = "others"  # in a per-embedding setting, the value for embeddings that a
 SMALLEST_DISTANCE = 1e-8
 
 Alpha = Literal["density", "knn_density", "density_mean", "uniform", "balanced"] | NonNegativeFloat
-Similarity = Callable[[Tensor], Tensor]  # from some rows to all points: a ball or a kernel
+# A ball or a kernel. Given r indices, it returns those rows of its n × n matrix, as a new r × n tensor.
+Similarity = Callable[[Tensor], Tensor]
 
 
 class ByEmbedding(dict[str, Any]):
@@ -30,13 +41,17 @@ class CoverageSelector(Selector):
     alpha: PerEmbedding[Alpha] = "density"
 
     def setting(self, field: str, embedding: str) -> Any:
+        """One embedding's value of a setting, which is either one value for all or a dict by embedding."""
         value = getattr(self, field)
         if not isinstance(value, dict):
             return value
-        default = type(self).model_fields[field].default
+        if embedding in value:
+            return value[embedding]
+        if OTHERS in value:
+            return value[OTHERS]
         if field == "alpha" and any(isinstance(weight, float) for weight in value.values()):
-            default = 1.0  # `alpha: {model: 2}` means twice the others, whose densities are in the hundreds
-        return value.get(embedding, value.get(OTHERS, default))
+            return 1.0  # `alpha: {model: 2}` means twice the others, whose densities are in the hundreds
+        return type(self).model_fields[field].default
 
     def settings_for(self, field: str, embeddings: tuple[str, ...]) -> ByEmbedding:
         return ByEmbedding({name: self.setting(field, name) for name in embeddings})
@@ -50,6 +65,7 @@ class CoverageSelector(Selector):
         return used
 
     def weights(self, candidates: Candidates, k: int, similarities: dict[str, Similarity]) -> dict[str, float]:
+        """α for each embedding."""
         weights = {}
         for name, space in candidates.spaces.items():
             weights[name] = weight(self.setting("alpha", name), space, k, similarities[name])
@@ -57,31 +73,37 @@ class CoverageSelector(Selector):
         return weights
 
 
-def neighbourhood_size(size: int, budget: int) -> int:
-    """k of section 3.3.1: how many points each exemplar has to stand for."""
-    return max(1, min(size // budget, size - 1))
+def neighbourhood_size(size: int, quota: int) -> int:
+    """k: how many points each exemplar has to stand for. A point has only size − 1 neighbours."""
+    return max(1, min(size // quota, size - 1))
 
 
 def knn_radius(space: Space, embedding: str, k: int, fixed_k: int | None = None) -> float:
-    """δ of section 3.3.1. The paper fixes k = 1 for the supervised embedding."""
-    return median(space.median_neighbour_distance(fixed_k or (1 if embedding == "model" else k)))
+    """δ. Unless the user fixes k, the supervised embedding takes k = 1, as in the paper."""
+    if fixed_k is not None:
+        k = fixed_k
+    elif embedding == "model":
+        k = 1
+    return median(space.median_neighbour_distance(k))
 
 
 def density(space: Space, k: int) -> Tensor:
-    """Eq. 4."""
+    """f_k of Eq. 4, for each of the n points."""
     return k / space.mean_neighbour_distance(k).clamp(min=SMALLEST_DISTANCE)
 
 
 def weight(rule: Alpha, space: Space, k: int, similarity: Similarity) -> float:
+    """α for one embedding. A rule that is a number is the weight itself."""
     match rule:
         case "density":  # Eq. 5
             return median(density(space, k)) / median(density(space, 1))
-        case "knn_density":
+        case "knn_density":  # Eq. 4 alone
             return median(density(space, k))
-        case "density_mean":
+        case "density_mean":  # Eq. 5 with means
             return (density(space, k).mean() / density(space, 1).mean()).item()
-        case "balanced":  # the inverse of the mean ball size or kernel mass
-            return space.size / sum(similarity(rows).sum().item() for rows in space.blocks())
+        case "balanced":  # not in the paper: the inverse of the mean ball size or kernel mass
+            total_similarity = sum(similarity(rows).sum().item() for rows in space.blocks())
+            return space.size / total_similarity
         case "uniform":
             return 1.0
     return rule

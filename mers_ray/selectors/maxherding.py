@@ -1,4 +1,15 @@
-"""MaxHerding (Bae et al., 2024) over any number of embeddings: Algorithm 2 of the MERS paper."""
+"""MaxHerding: pick exemplars so that every point of the class is similar to one of them.
+
+Bae, Noh and Sutherland (2024), "Generalized Coverage for More Robust Low-Budget Active Learning". Over several
+embeddings m, it is Algorithm 2 of the MERS paper (see `coverage.py`):
+
+    K(x, x') = Σ_m α_m exp(−‖z_x − z_x'‖² / 2σ_m²)       n × n, with z the vectors of embedding m
+    best(x)  = the largest K(x, c) over the chosen c     n, and 0 at first
+    gain(c)  = Σ_x max(K(x, c) − best(x), 0)             n
+
+Each pick is the point with the largest gain. This is greedy facility location. Read `plain_maxherding` first:
+the selector runs `fast_maxherding`, which picks the same points.
+"""
 
 from functools import partial
 from typing import Any, Literal
@@ -22,6 +33,48 @@ from mers_ray.selectors.space import Space, first_best
 SMALLEST_SIGMA = 1e-6  # the median distance is 0 when most points are equal
 
 
+def plain_maxherding(kernel: Tensor, quota: int) -> list[int]:
+    """Algorithm 2, given the n × n matrix K of its line 1. The 1 / n of its line 4 changes no pick."""
+    best = kernel.new_zeros(len(kernel))  # line 2
+    chosen: list[int] = []
+    for _ in range(quota):
+        gain = (kernel - best[:, None]).clamp(min=0).sum(dim=0)  # line 4
+        gain[chosen] = -torch.inf  # line 7
+        pick = first_best(gain, scale=float(kernel.sum(dim=0).max()))
+        best = torch.maximum(best, kernel[pick])  # line 5
+        chosen.append(pick)  # line 6
+    return chosen
+
+
+def fast_maxherding(kernel: Similarity, space: Space, quota: int) -> list[int]:
+    """The same picks, from blocks of K's rows, so that the whole matrix is never held.
+
+    The gains are kept between picks. A pick changes only the terms of the points x whose best(x) it raises,
+    so only their rows are visited again.
+    """
+    best = space.vectors.new_zeros(space.size)
+    gain = space.vectors.new_zeros(space.size)
+    for rows in space.blocks():
+        gain += kernel(rows).sum(dim=0)
+    largest_gain = float(gain.max())
+    pick = first_best(gain, scale=largest_gain)
+    chosen = [pick]
+    while len(chosen) < quota:
+        gain[pick] = -torch.inf
+        similarity_to_pick = kernel(space.everyone[pick : pick + 1])[0]
+        new_best = torch.maximum(best, similarity_to_pick)
+        improved = space.everyone[new_best > best]
+        for rows in space.blocks(improved):
+            before, after = best[rows, None], new_best[rows, None]
+            # This equals max(K − before, 0) − max(K − after, 0), and needs no second copy of the block.
+            lost_gain = kernel(rows).clamp_(before, after).sub_(before)
+            gain -= lost_gain.sum(dim=0)
+        best = new_best
+        pick = first_best(gain, scale=largest_gain)
+        chosen.append(pick)
+    return chosen
+
+
 @register("maxherding")
 class MaxHerding(CoverageSelector):
     sigma: PerEmbedding[Literal["episode", "class", "knn"] | PositiveFloat] = "episode"
@@ -29,55 +82,39 @@ class MaxHerding(CoverageSelector):
 
     def rank(self, candidates: Candidates, budget: int) -> Ranking:
         k = neighbourhood_size(candidates.size, budget)
-        kernels: dict[str, Similarity] = {
-            name: partial(rbf, space, self.bandwidth(candidates, name, k)) for name, space in candidates.spaces.items()
-        }
+        kernels: dict[str, Similarity] = {}
+        for name, space in candidates.spaces.items():
+            sigma = self.bandwidth(candidates, name, k)
+            kernels[name] = partial(rbf, space, sigma)
         alpha = self.weights(candidates, k, kernels)
 
-        def kernel(rows: Tensor) -> Tensor:
-            first, *others = (kernels[name](rows).mul_(alpha[name]) for name in kernels)
-            return sum(others, start=first)
+        def summed_kernel(rows: Tensor) -> Tensor:
+            terms = [kernel(rows).mul_(alpha[name]) for name, kernel in kernels.items()]
+            return sum(terms[1:], start=terms[0])
 
-        return greedy_facility_location(kernel, next(iter(candidates.spaces.values())), budget)
+        any_space = next(iter(candidates.spaces.values()))  # all have the same points, and so the same blocks
+        return fast_maxherding(summed_kernel, any_space, quota=budget)
 
     def bandwidth(self, candidates: Candidates, name: str, k: int) -> float:
-        match sigma := self.setting("sigma", name):
-            case "episode":  # section 3.3.2
-                sigma = candidates.episode[name].median_distance
-            case "class":
-                sigma = candidates.spaces[name].median_distance
-            case "knn":
-                sigma = knn_radius(candidates.spaces[name], name, k)
-        candidates.used[f"sigma.{name}"] = max(sigma * self.setting("sigma_scale", name), SMALLEST_SIGMA)
-        return candidates.used[f"sigma.{name}"]
+        """σ for one embedding. A setting that is a number is σ itself."""
+        sigma = self.setting("sigma", name)
+        if sigma == "episode":  # section 3.3.2
+            sigma = candidates.episode[name].median_distance
+        elif sigma == "class":
+            sigma = candidates.spaces[name].median_distance
+        elif sigma == "knn":
+            sigma = knn_radius(candidates.spaces[name], name, k)
+        sigma = max(sigma * self.setting("sigma_scale", name), SMALLEST_SIGMA)
+        candidates.used[f"sigma.{name}"] = sigma
+        return sigma
 
     def used_settings(self, usage: Usage) -> dict[str, Any]:
-        per_embedding = {field: self.settings_for(field, usage.embeddings) for field in ("sigma", "sigma_scale")}
-        return super().used_settings(usage) | per_embedding
+        return super().used_settings(usage) | {
+            "sigma": self.settings_for("sigma", usage.embeddings),
+            "sigma_scale": self.settings_for("sigma_scale", usage.embeddings),
+        }
 
 
 def rbf(space: Space, sigma: float, rows: Tensor) -> Tensor:
-    """exp(−‖z − z'‖² / 2σ²), where ‖z − z'‖² = 2d."""
+    """r rows of one embedding's kernel, r × n. Unit vectors have ‖z − z'‖² = 2d, so it is exp(−d / σ²)."""
     return space.distances(rows).div_(-(sigma**2)).exp_()
-
-
-def greedy_facility_location(kernel: Similarity, space: Space, budget: int) -> list[int]:
-    """Pick the candidate c with the largest gain, Σ_x max(K(x, c) − best(x), 0).
-
-    A pick changes only the terms of the points x that it serves better, so only those are summed again.
-    """
-    best, gain = space.vectors.new_zeros(2, space.size)
-    for rows in space.blocks():
-        gain += kernel(rows).sum(dim=0)
-    scale = float(gain.max())
-    chosen = [first_best(gain, scale)]
-    while len(chosen) < budget:
-        gain[chosen[-1]] = -torch.inf
-        new_best = torch.maximum(best, kernel(space.everyone[chosen[-1], None])[0])
-        for rows in space.blocks(space.everyone[new_best > best]):
-            before, after = best[rows, None], new_best[rows, None]
-            # max(K − before, 0) − max(K − after, 0)
-            gain -= kernel(rows).clamp_(before, after).sub_(before).sum(dim=0)
-        best = new_best
-        chosen.append(first_best(gain, scale))
-    return chosen

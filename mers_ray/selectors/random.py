@@ -1,4 +1,7 @@
-"""The paper's "vanilla": a class-balanced random buffer."""
+"""A uniform draw without replacement from each class, which the MERS paper calls "vanilla".
+
+It looks at no embedding, so it is the baseline for every other selector.
+"""
 
 from typing import Any, ClassVar
 
@@ -20,4 +23,6 @@ class Random(Selector):
         return candidates.rng.permutation(candidates.size)[:budget]
 
     def used_settings(self, usage: Usage) -> dict[str, Any]:
-        return dict(self) if usage.admits_new_classes else {"name": self.name}
+        if usage.admits_new_classes:
+            return dict(self)
+        return {"name": self.name}  # there is no first draw, so `redraw` changes nothing

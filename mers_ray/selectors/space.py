@@ -1,5 +1,7 @@
 """One embedding of a set of points, with cosine distances.
 
+With z the unit-length vector of point x, the distance is d(x, x') = 1 − z · z', which lies between 0 and 2.
+
 Everything is float64, so that a CPU and a GPU pick the same points. A large set is visited in blocks of
 rows, and its n × n matrix is never held.
 """
@@ -17,6 +19,8 @@ HISTOGRAM_BINS = 2**16
 
 
 class Space:
+    """n points. `vectors` is n × width, with rows of unit length, and `everyone` is the indices 0 to n − 1."""
+
     def __init__(self, vectors: Tensor) -> None:
         self.vectors = normalize(vectors.double(), dim=1, eps=1e-300)
         self.size = len(vectors)
@@ -25,56 +29,85 @@ class Space:
 
     def blocks(self, rows: Tensor | None = None) -> tuple[Tensor, ...]:
         """`rows`, or all rows, in chunks whose distances fit in memory."""
-        return (self.everyone if rows is None else rows).split(max(1, BLOCK_ENTRIES // self.size))
+        if rows is None:
+            rows = self.everyone
+        rows_per_block = max(1, BLOCK_ENTRIES // self.size)
+        return rows.split(rows_per_block)
 
     def distances(self, rows: Tensor) -> Tensor:
-        """d from each of `rows` to every point."""
-        return self._matrix[rows] if self.size**2 <= BLOCK_ENTRIES else self._distances(rows)
+        """d from each of r points, given by index, to every point: a new r × n tensor, which the caller may change."""
+        if self.size**2 <= BLOCK_ENTRIES:
+            return self._matrix[rows]
+        return self._distances(rows)
 
     def mean_neighbour_distance(self, k: int) -> Tensor:
         """ρ_k: for each point, the mean distance to its k nearest, itself left out."""
-        return self._neighbours(k)[0]
+        means, _ = self._neighbours(k)
+        return means
 
     def median_neighbour_distance(self, k: int) -> Tensor:
-        return self._neighbours(k)[1]
+        """For each point, the median distance to its k nearest, itself left out."""
+        _, medians = self._neighbours(k)
+        return medians
 
     @cached_property
     def median_distance(self) -> float:
-        """Over all pairs, exactly: a histogram finds the middle bins, and a second pass sorts those."""
-        count = self.size * (self.size - 1) // 2
-        if count == 0:
+        """The exact median over all pairs, which may be too many to hold and sort."""
+        pair_count = self.size * (self.size - 1) // 2
+        if pair_count == 0:
             return 0.0
-        histogram = sum(torch.bincount(_bin(d), minlength=HISTOGRAM_BINS + 1) for d in self._pairs())
-        assert isinstance(histogram, Tensor)
-        middle = torch.tensor([(count - 1) // 2, count // 2], device=histogram.device)
-        low, high = torch.searchsorted(histogram.cumsum(0), middle, right=True)
-        near = [d[(_bin(d) >= low) & (_bin(d) <= high)].unique(return_counts=True) for d in self._pairs()]
-        values, order = torch.cat([values for values, _ in near]).sort()
-        ranks = histogram[:low].sum() + torch.cat([counts for _, counts in near])[order].cumsum(0)
-        return values[torch.searchsorted(ranks, middle, right=True)].mean().item()
+        device = self.vectors.device
+        middle_ranks = torch.tensor([(pair_count - 1) // 2, pair_count // 2], device=device)
+
+        # A first pass finds the bins that hold the two middle distances.
+        histogram = torch.zeros(HISTOGRAM_BINS + 1, dtype=torch.long, device=device)
+        for distances in self._pairs():
+            histogram += torch.bincount(_bin(distances), minlength=HISTOGRAM_BINS + 1)
+        low_bin, high_bin = torch.searchsorted(histogram.cumsum(0), middle_ranks, right=True)
+
+        # A second pass collects what is in those bins. Equal distances are kept once, since all may be equal.
+        found_values, found_counts = [], []
+        for distances in self._pairs():
+            bins = _bin(distances)
+            values, counts = distances[(bins >= low_bin) & (bins <= high_bin)].unique(return_counts=True)
+            found_values.append(values)
+            found_counts.append(counts)
+        values, order = torch.cat(found_values).sort()
+        counts = torch.cat(found_counts)[order]
+
+        pairs_up_to_value = histogram[:low_bin].sum() + counts.cumsum(0)
+        middle_values = values[torch.searchsorted(pairs_up_to_value, middle_ranks, right=True)]
+        return middle_values.mean().item()
 
     @cached_property
     def _matrix(self) -> Tensor:
         return self._distances(self.everyone)
 
     def _distances(self, rows: Tensor) -> Tensor:
-        distances = (self.vectors[rows] @ self.vectors.T).neg_().add_(1).clamp_(0, 2)
-        return distances.scatter_(1, rows[:, None], 0.0)
+        distances = _cosine_distances(self.vectors[rows], self.vectors)
+        return distances.scatter_(1, rows[:, None], 0.0)  # rounding may leave a point apart from itself
 
     def _pairs(self) -> Iterator[Tensor]:
+        """The distance of each pair, once, in flat blocks."""
         for rows in self.blocks():
-            later = self.everyone[int(rows[0]) :]
-            distances = (self.vectors[rows] @ self.vectors[int(rows[0]) :].T).neg_().add_(1).clamp_(0, 2)
-            yield distances[later > rows[:, None]]
+            first_row = int(rows[0])
+            columns = self.everyone[first_row:]
+            distances = _cosine_distances(self.vectors[rows], self.vectors[first_row:])
+            above_diagonal = columns > rows[:, None]
+            yield distances[above_diagonal]
 
     def _neighbours(self, k: int) -> tuple[Tensor, Tensor]:
+        """Each point's mean and median distance to its k nearest. Both are 0 for a lone point."""
         if k not in self._nearest:
-            means, medians = self.vectors.new_zeros(2, self.size)
-            if found := min(k, self.size - 1):
+            means = self.vectors.new_zeros(self.size)
+            medians = self.vectors.new_zeros(self.size)
+            neighbour_count = min(k, self.size - 1)
+            if neighbour_count > 0:
                 for rows in self.blocks():
-                    others = self.distances(rows).scatter_(1, rows[:, None], torch.inf)
-                    nearest = others.topk(found, largest=False).values
-                    means[rows], medians[rows] = nearest.mean(dim=1), _middle(nearest)
+                    to_others = self.distances(rows).scatter_(1, rows[:, None], torch.inf)
+                    nearest = to_others.topk(neighbour_count, largest=False).values
+                    means[rows] = nearest.mean(dim=1)
+                    medians[rows] = _middle(nearest)
             self._nearest[k] = means, medians
         return self._nearest[k]
 
@@ -86,7 +119,14 @@ def median(values: Tensor) -> float:
 
 def first_best(scores: Tensor, scale: float) -> int:
     """The first of the highest scores. Scores of size `scale` that differ by rounding alone are tied."""
-    return int((scores >= scores.max() - ROUNDING * scale).nonzero()[0])
+    is_best = scores >= scores.max() - ROUNDING * scale
+    return int(is_best.nonzero()[0])
+
+
+def _cosine_distances(first: Tensor, second: Tensor) -> Tensor:
+    """1 − z · z' for unit-length rows, computed in place to save memory."""
+    cosines = first @ second.T
+    return cosines.neg_().add_(1).clamp_(0, 2)
 
 
 def _middle(ordered: Tensor) -> Tensor:
