@@ -1,4 +1,9 @@
-"""Last-layer corrections, against the classifier's leaning towards the newest classes."""
+"""Last-layer corrections, against the classifier's leaning towards the newest classes.
+
+These are the ones compared by Prabhu et al. (2023), "Computationally Budgeted Continual Learning: What Does
+Matter?". The head maps features f, N × width, to logits, N × classes. Class c has the row w_c of its weight and the
+bias b_c. Classes are numbered in the order of their arrival, so an episode's new classes are a range.
+"""
 
 import math
 from collections.abc import Callable
@@ -20,8 +25,8 @@ LARGEST_SCALE = 10.0  # and its inverse the smallest: a classifier at chance wou
 
 @dataclass(frozen=True)
 class Validation:
-    logits: Tensor  # of the classes seen, in float64
-    labels: Tensor
+    logits: Tensor  # N × classes seen, in float64
+    labels: Tensor  # N
 
 
 class Correction(Component):
@@ -32,19 +37,20 @@ class Correction(Component):
         """Change the network before any training."""
 
     def loss(self, logits: Tensor, labels: Tensor, is_new: Tensor, present: Tensor) -> Tensor:
-        """`is_new` marks the batch's images from this time step, and `present` masks that step's classes."""
+        """`is_new` marks which of the N images are from this episode, and `present` masks the episode's classes."""
         return cross_entropy(logits, labels)
 
     def correct(self, head: nn.Linear, new: range, validate: Callable[[], Validation]) -> None:
-        """After a time step's training, without gradients. `new` are the classes that first came in it."""
+        """After an episode's training, without gradients. `new` are the classes that first came in it."""
 
 
 class Fitted(Correction):
-    """It may call `validate`, whose images are not trained on."""
+    """A correction that is fitted on held-out images. `validate` gives their logits, and they are not trained on."""
 
     validation_per_class: PositiveInt = 10
 
     def applies(self, new: range) -> bool:
+        """Whether there is anything to fit in an episode that brings the classes `new`."""
         return True
 
 
@@ -55,28 +61,40 @@ class NoCorrection(Correction):
 
 @register("ace")
 class Ace(Correction):
-    """Caccia et al. (2022): the time step's own images compete only among that step's classes."""
+    """Caccia et al. (2022), "New Insights on Reducing Abrupt Representation Change in Online Continual Learning".
+
+    loss = weight × asymmetric CE + (1 − weight) × plain CE. In the asymmetric part, the episode's own images compete
+    only among the episode's classes, and older images among all classes seen.
+    """
 
     weight: Annotated[float, Field(gt=0, le=1)] = 0.5
 
     def loss(self, logits: Tensor, labels: Tensor, is_new: Tensor, present: Tensor) -> Tensor:
-        asymmetric = cross_entropy(keep_classes(logits, present | ~is_new[:, None]), labels)
+        is_old = ~is_new
+        competing = present | is_old[:, None]  # N × classes
+        asymmetric = cross_entropy(keep_classes(logits, competing), labels)
         # Only the plain part lets new classes win against old ones, as their place in ER-ACE's buffer does.
-        return self.weight * asymmetric + (1 - self.weight) * cross_entropy(logits, labels)
+        plain = cross_entropy(logits, labels)
+        return self.weight * asymmetric + (1 - self.weight) * plain
 
 
 class CosineHead(nn.Linear):
     def __init__(self, like: nn.Linear, scale: float) -> None:
         super().__init__(like.in_features, like.out_features, bias=False)
-        self.weight, self.scale = like.weight, nn.Parameter(torch.tensor(scale))
+        self.weight = like.weight
+        self.scale = nn.Parameter(torch.tensor(scale))
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.scale * linear(normalize(features, dim=1), normalize(self.weight, dim=1))
+        cosines = linear(normalize(features, dim=1), normalize(self.weight, dim=1))
+        return self.scale * cosines
 
 
 @register("cosine_head")
 class Cosine(Correction):
-    """Hou et al. (2019): a logit is a learned scale times the cosine between the features and the class's row."""
+    """Hou et al. (2019), "Learning a Unified Classifier Incrementally via Rebalancing".
+
+    logit_c = s × cos(f, w_c), so that no class wins by the length of its row. s is learned, starting from `scale`.
+    """
 
     scale: PositiveFloat = 16.0
 
@@ -86,25 +104,36 @@ class Cosine(Correction):
 
 @register("head_only")
 class HeadOnly(Correction):
+    """Train the head alone, on the features of a frozen backbone."""
+
     def adapt(self, network: Classifier) -> None:
         network.backbone.freeze()
 
 
 @register("weight_aligning")
 class WeightAligning(Correction):
-    """Zhao et al. (2020): scale the new classes' rows to the old rows' mean norm."""
+    """Zhao et al. (2020), "Maintaining Discrimination and Fairness in Class Incremental Learning".
+
+    The new classes' logits are multiplied by γ = (the mean ‖w_c‖ of old classes) / (the mean ‖w_c‖ of new classes).
+    """
 
     needs_class_stream: ClassVar[bool] = True
 
     def correct(self, head: nn.Linear, new: range, validate: Callable[[], Validation]) -> None:
-        if new.start:
-            norms = head.weight.norm(dim=1)
-            _rescale(head, new, float(norms[: new.start].mean() / norms[new].mean()))
+        if new.start == 0:  # there are no old classes yet
+            return
+        norms = head.weight.norm(dim=1)
+        old_norm = norms[: new.start].mean()
+        new_norm = norms[new].mean()
+        _rescale(head, new, float(old_norm / new_norm))
 
 
 @register("bic")
 class Bic(Fitted):
-    """Wu et al. (2019): one scale and one shift for the new classes' logits."""
+    """Bias correction: Wu et al. (2019), "Large Scale Incremental Learning".
+
+    Each new class's logit becomes scale × logit + shift. The two numbers are fitted on held-out images.
+    """
 
     needs_class_stream: ClassVar[bool] = True
 
@@ -112,27 +141,43 @@ class Bic(Fitted):
         return new.start > 0
 
     def correct(self, head: nn.Linear, new: range, validate: Callable[[], Validation]) -> None:
-        _rescale(head, new, *best_scale_and_shift(validate(), new))
+        scale, shift = best_scale_and_shift(validate(), new)
+        _rescale(head, new, scale, shift)
 
 
 @register("temperature")
 class Temperature(Fitted):
-    """Guo et al. (2017). It changes no prediction, only the head that the next time step starts from."""
+    """Guo et al. (2017), "On Calibration of Modern Neural Networks".
+
+    All logits are divided by one temperature, fitted on held-out images. That changes no prediction, only the head
+    that the next episode starts from.
+    """
 
     def correct(self, head: nn.Linear, new: range, validate: Callable[[], Validation]) -> None:
         seen = range(new.stop)
-        _rescale(head, seen, best_scale_and_shift(validate(), seen)[0])  # a shift of all logits has no effect
+        scale, _shift = best_scale_and_shift(validate(), seen)  # a shift of all logits has no effect
+        _rescale(head, seen, scale)
 
 
 def hold_out(labels: np.ndarray, priorities: np.ndarray, most: int) -> np.ndarray:
-    """Positions of equally many images of each class: half of the smallest at most, and never a class's only one."""
+    """The positions of the validation images: in each class, those with the lowest `priorities`.
+
+    Each class gives equally many: up to `most`, and up to half of the smallest class, but at least one.
+    A class with a single image keeps it for training.
+    """
     classes = by_class(labels, np.unique(labels).tolist())
-    count = min(most, max(1, min(map(len, classes)) // 2))
-    return np.concatenate([c[np.argsort(priorities[c])[: min(count, len(c) - 1)]] for c in classes])
+    smallest_class = min(len(members) for members in classes)
+    per_class = min(most, max(1, smallest_class // 2))
+    held_out = []
+    for members in classes:
+        count = min(per_class, len(members) - 1)
+        lowest_first = members[np.argsort(priorities[members])]
+        held_out.append(lowest_first[:count])
+    return np.concatenate(held_out)
 
 
 def best_scale_and_shift(validation: Validation, classes: range) -> tuple[float, float]:
-    """For the logits of `classes`, by cross-entropy."""
+    """The scale and shift of the logits of `classes` that give the lowest cross-entropy on the validation images."""
     from scipy.optimize import minimize
 
     logits, labels = validation.logits, validation.labels
@@ -141,17 +186,21 @@ def best_scale_and_shift(validation: Validation, classes: range) -> tuple[float,
     @torch.enable_grad()
     def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
         point = torch.tensor(values, requires_grad=True)
-        corrected = torch.where(changed, point[0].exp() * logits + point[1], logits)
+        log_scale, shift = point[0], point[1]  # fitting the logarithm keeps the scale positive
+        corrected = torch.where(changed, log_scale.exp() * logits + shift, logits)
         # Smoothed as in Platt's scaling: if every image were right, the best scale would be infinite.
         loss = cross_entropy(corrected, labels, label_smoothing=1 / (len(labels) + 1))
-        return loss.item(), torch.autograd.grad(loss, point)[0].numpy()
+        (gradient,) = torch.autograd.grad(loss, point)
+        return loss.item(), gradient.numpy()
 
     bounds = [(-math.log(LARGEST_SCALE), math.log(LARGEST_SCALE)), (None, None)]
-    log_scale, shift = minimize(loss_and_gradient, np.zeros(2), jac=True, method="L-BFGS-B", bounds=bounds).x
+    result = minimize(loss_and_gradient, np.zeros(2), jac=True, method="L-BFGS-B", bounds=bounds)
+    log_scale, shift = result.x
     return math.exp(log_scale), float(shift)
 
 
 def _rescale(head: nn.Linear, classes: range, scale: float, shift: float = 0.0) -> None:
+    """Change the head so that each logit of `classes` becomes scale × logit + shift."""
     rows = slice(classes.start, classes.stop)
     head.weight[rows] *= scale
     head.bias[rows] = scale * head.bias[rows] + shift

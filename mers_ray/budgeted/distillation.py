@@ -1,4 +1,12 @@
-"""Distillation from the previous time step's model, on the logits of the classes that it knew."""
+"""Distillation: keep the old classes' logits close to those of the previous episode's network, the teacher.
+
+These are the losses compared by Prabhu et al. (2023), "Computationally Budgeted Continual Learning: What Does
+Matter?". Each adds this to the training loss:
+
+    weight × the mean over the batch of gap(s, t)
+
+s and t are one image's logits for the old classes, from the student and the teacher, divided by `temperature`.
+"""
 
 from typing import ClassVar
 
@@ -25,23 +33,28 @@ class TeacherLoss(Distillation):
     weight: NonNegativeFloat | None = None  # None is the loss's own rule
 
     def loss(self, student: Tensor, teacher: Tensor, old: Tensor, seen: Tensor) -> Tensor:
-        """`old` and `seen` mask the classes from before this time step, and those up to it."""
+        """The logits are N × classes. `old` masks the classes from before this episode, and `seen` those up to it."""
         weight = self.default_weight(old.sum(), seen.sum()) if self.weight is None else self.weight
-        student, teacher = (torch.where(old, logits, 0) / self.temperature for logits in (student, teacher))
+        student = torch.where(old, student, 0) / self.temperature
+        teacher = torch.where(old, teacher, 0) / self.temperature
         return weight * self.gaps(student, teacher, old).mean()
 
     def default_weight(self, old: Tensor, seen: Tensor) -> Tensor | float:
-        """From the numbers of classes."""
+        """The weight if the user gives none. Here `old` and `seen` are numbers of classes."""
         return 1.0
 
     def gaps(self, student: Tensor, teacher: Tensor, old: Tensor) -> Tensor:
-        """One for each image. The logits are divided by the temperature, and 0 outside `old`."""
+        """The N gaps. The logits are N × classes, already divided by the temperature, and 0 outside `old`."""
         raise NotImplementedError(f"the distillation '{self.name}' needs a gaps() method")
 
 
 @register("bce")
 class Bce(TeacherLoss):
-    """As in iCaRL (Rebuffi et al., 2017)."""
+    """Rebuffi et al. (2017), "iCaRL: Incremental Classifier and Representation Learning".
+
+    gap = the mean over old classes of the binary cross-entropy of sigmoid(s), with sigmoid(t) as its target.
+    The default weight is 1.
+    """
 
     def gaps(self, student: Tensor, teacher: Tensor, old: Tensor) -> Tensor:
         losses = binary_cross_entropy_with_logits(student, teacher.sigmoid(), reduction="none")
@@ -50,21 +63,30 @@ class Bce(TeacherLoss):
 
 @register("cross_entropy")
 class CrossEntropy(TeacherLoss):
-    """As in BiC (Wu et al., 2019)."""
+    """Wu et al. (2019), "Large Scale Incremental Learning".
+
+    gap = −Σ softmax(t) × log softmax(s), over the old classes. The default weight is old classes / classes seen.
+    """
 
     def default_weight(self, old: Tensor, seen: Tensor) -> Tensor:
         return old / seen
 
     def gaps(self, student: Tensor, teacher: Tensor, old: Tensor) -> Tensor:
-        return -(keep_classes(teacher, old).softmax(dim=1) * keep_classes(student, old).log_softmax(dim=1)).sum(dim=1)
+        targets = keep_classes(teacher, old).softmax(dim=1)
+        log_probabilities = keep_classes(student, old).log_softmax(dim=1)
+        return -(targets * log_probabilities).sum(dim=1)
 
 
 @register("cosine")
 class Cosine(TeacherLoss):
-    """After LUCIR (Hou et al., 2019), on logits."""
+    """Hou et al. (2019), "Learning a Unified Classifier Incrementally via Rebalancing", with logits for features.
+
+    gap = 1 − cos(s, t). The default weight is √(new classes / old classes), and at least 0.5.
+    """
 
     def default_weight(self, old: Tensor, seen: Tensor) -> Tensor:
-        return ((seen - old) / old).sqrt().clamp(min=0.5)
+        new = seen - old
+        return (new / old).sqrt().clamp(min=0.5)
 
     def gaps(self, student: Tensor, teacher: Tensor, old: Tensor) -> Tensor:
         return 1 - cosine_similarity(student, teacher, dim=1)
@@ -72,7 +94,10 @@ class Cosine(TeacherLoss):
 
 @register("mse")
 class Mse(TeacherLoss):
-    """As in DER (Buzzega et al., 2020)."""
+    """Buzzega et al. (2020), "Dark Experience for General Continual Learning: a Strong, Simple Baseline".
+
+    gap = the mean over old classes of (s − t)². The default weight is 0.5.
+    """
 
     def default_weight(self, old: Tensor, seen: Tensor) -> float:
         return 0.5

@@ -1,5 +1,10 @@
-"""Cheap samplers: which of the stored images a time step trains on, without a look at them."""
+"""Cheap samplers: which of the stored images an episode trains on, chosen without a look at them.
 
+These are the ones compared by Prabhu et al. (2023), "Computationally Budgeted Continual Learning: What Does
+Matter?". A sampler sees only the label of each of the pool's n images, and the episode in which it arrived.
+"""
+
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -10,10 +15,10 @@ from mers_ray.common.registry import Component, register
 
 @dataclass(frozen=True)
 class Pool:
-    """Everything that is stored, and the time step's own images."""
+    """Everything that is stored, and the episode's own images."""
 
-    labels: np.ndarray
-    steps: np.ndarray  # in which each image arrived: 0 for pretraining data, and then from 1
+    labels: np.ndarray  # n
+    steps: np.ndarray  # n: the episode in which each image arrived, from 1, and 0 for pretraining data
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -31,20 +36,25 @@ class Sampler(Component):
 class Uniform(Sampler):
     def draw(self, pool: Pool, count: int, rng: np.random.Generator) -> np.ndarray:
         """No image comes twice before all have come once."""
-        return np.concatenate([rng.permutation(len(pool)) for _ in range(-(-count // len(pool)))])[:count]
+        passes = math.ceil(count / len(pool))
+        shuffles = [rng.permutation(len(pool)) for _ in range(passes)]
+        return np.concatenate(shuffles)[:count]
 
 
 @register("class_balanced")
 class ClassBalanced(Sampler):
     def draw(self, pool: Pool, count: int, rng: np.random.Generator) -> np.ndarray:
-        return _weighted(1 / np.bincount(pool.labels)[pool.labels], count, rng)
+        """An image's weight is 1 / the size of its class, so that all classes are equally likely."""
+        class_sizes = np.bincount(pool.labels)
+        return _weighted(1 / class_sizes[pool.labels], count, rng)
 
 
 @register("recency")
 class Recency(Sampler):
     def draw(self, pool: Pool, count: int, rng: np.random.Generator) -> np.ndarray:
-        """An image's weight is the rank of its time step among those in the pool."""
-        return _weighted(np.unique(pool.steps, return_inverse=True)[1] + 1.0, count, rng)
+        """An image's weight is the rank of its episode among those in the pool: 1 for the oldest, then 2, 3, …"""
+        _, ranks_from_zero = np.unique(pool.steps, return_inverse=True)
+        return _weighted(ranks_from_zero + 1.0, count, rng)
 
 
 @register("fifo")
@@ -53,19 +63,19 @@ class Fifo(Sampler):
         """The newest images, shuffled. If there are too few, it starts again from the newest."""
         shuffled = rng.permutation(len(pool))
         newest_first = shuffled[np.argsort(-pool.steps[shuffled], kind="stable")]
-        return rng.permutation(np.resize(newest_first, count))
+        newest = np.resize(newest_first, count)  # cuts it short, or repeats it
+        return rng.permutation(newest)
 
 
 def checked_positions(sampler: Sampler, returned: object, count: int, size: int) -> np.ndarray:
+    """What a sampler returned, as an array, if it is `count` positions in a pool of `size`."""
     positions = np.asarray(returned)
-    if (
-        positions.shape != (count,)
-        or positions.dtype.kind not in "iu"
-        or not 0 <= positions.min() <= positions.max() < size
-    ):
+    is_list_of_integers = positions.shape == (count,) and positions.dtype.kind in "iu"
+    if not is_list_of_integers or positions.min() < 0 or positions.max() >= size:
         raise ValueError(f"the sampler '{sampler.name}' has to return {count} whole numbers from 0 to {size - 1}")
     return positions
 
 
 def _weighted(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """`count` positions, drawn with replacement, each with a probability in proportion to its weight."""
     return rng.choice(len(weights), count, p=weights / weights.sum())

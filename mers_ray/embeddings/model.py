@@ -1,4 +1,8 @@
-"""The supervised embedding: the classifier's pooled features after the episode."""
+"""The supervised embedding, which the MERS paper calls "model based": the classifier's features after the episode.
+
+Unaugmented uint8 images, N × H × W × C, pass through the backbone in eval mode. The result is its pooled output,
+N × width, which is what the classifier's head sees.
+"""
 
 from torch import Tensor
 

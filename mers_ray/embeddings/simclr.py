@@ -1,4 +1,12 @@
-"""SimCLR (Chen et al., 2020)."""
+"""SimCLR: each view of an image has to pick out its twin among all the other views in the batch.
+
+Chen, Kornblith, Norouzi and Hinton (2020), "A Simple Framework for Contrastive Learning of Visual Representations".
+A batch of N images gives 2N views, with unit-length projections z. The loss (NT-Xent) is the mean over views i of
+
+    −log( exp(z_i · z_twin(i) / τ) / Σ_{j ≠ i} exp(z_i · z_j / τ) )
+
+where τ is `temperature`. The projector serves only the loss: the embedding is the backbone's output.
+"""
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
@@ -20,8 +28,10 @@ class SimClr(SelfSupervised):
         return nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, self.output_size))
 
     def loss(self, first: Tensor, second: Tensor) -> Tensor:
-        """NT-Xent: each view has to pick out its twin among all the other views."""
+        """`first` and `second` are the projections of the two views of each image, N × output_size."""
         views = normalize(torch.cat([first, second]), dim=1)
+        similarity = views @ views.T / self.temperature  # 2N × 2N
         index = torch.arange(len(views), device=views.device)
-        similarity = (views @ views.T / self.temperature).masked_fill(index[:, None] == index, -torch.inf)
-        return cross_entropy(similarity, index.roll(len(first)))
+        is_itself = index[:, None] == index
+        twin = index.roll(len(first))  # views i and i + N show the same image
+        return cross_entropy(similarity.masked_fill(is_itself, -torch.inf), twin)

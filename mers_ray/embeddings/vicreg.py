@@ -1,4 +1,14 @@
-"""VICReg (Bardes et al., 2022)."""
+"""VICReg: two views of an image should agree, while the dimensions stay spread out and uncorrelated.
+
+Bardes, Ponce and LeCun (2022), "VICReg: Variance-Invariance-Covariance Regularization for Self-Supervised Learning".
+Z and Z' are the projections of the two views, N × D, and C is the D × D covariance matrix of one of them:
+
+    loss = invariance × MSE(Z, Z') + variance × (v(Z) + v(Z')) + covariance × (c(Z) + c(Z'))
+    v(Z) = the mean over j of max(0, 1 − √(C_jj + ε))
+    c(Z) = Σ_{i ≠ j} C_ij² / D
+
+The projector serves only the loss: the embedding is the backbone's output.
+"""
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -7,6 +17,8 @@ from torch.nn.functional import mse_loss
 
 from mers_ray.common.registry import register
 from mers_ray.embeddings.self_supervised import AreaShare, Jitter, Probability, SelfSupervised
+
+EPSILON = 1e-4  # keeps the square root's gradient finite
 
 
 @register("vicreg")
@@ -24,18 +36,27 @@ class VicReg(SelfSupervised):
     output_size: PositiveInt = 2048
 
     def projector(self, width: int) -> nn.Module:
-        size = self.hidden_size
-        hidden = [nn.Sequential(nn.Linear(inputs, size), nn.BatchNorm1d(size), nn.ReLU()) for inputs in (width, size)]
-        return nn.Sequential(*hidden, nn.Linear(size, self.output_size))
+        hidden = self.hidden_size
+        return nn.Sequential(
+            nn.Sequential(nn.Linear(width, hidden), nn.BatchNorm1d(hidden), nn.ReLU()),
+            nn.Sequential(nn.Linear(hidden, hidden), nn.BatchNorm1d(hidden), nn.ReLU()),
+            nn.Linear(hidden, self.output_size),
+        )
 
     def loss(self, first: Tensor, second: Tensor) -> Tensor:
+        """`first` and `second` are Z and Z', N × output_size."""
         loss = self.invariance * mse_loss(first, second)
         for view in first, second:
-            count, size = view.shape
+            count, dimensions = view.shape
             centred = view - view.mean(dim=0)
-            variances = centred.square().sum(dim=0) / (count - 1)
-            # XᵀX and XXᵀ have the same sum of squares, and the batch is the smaller side.
-            all_squares = (centred @ centred.T / (count - 1)).square().sum()
-            loss = loss + self.variance * torch.relu(1 - (variances + 1e-4).sqrt()).mean()
-            loss = loss + self.covariance * (all_squares - variances.square().sum()) / size
+            variances = centred.square().sum(dim=0) / (count - 1)  # the diagonal of C
+            # This N × N matrix has the same sum of squares as C, and is much smaller.
+            gram = centred @ centred.T / (count - 1)
+            all_squares = gram.square().sum()
+
+            deviations = (variances + EPSILON).sqrt()
+            loss = loss + self.variance * torch.relu(1 - deviations).mean()
+
+            off_diagonal_squares = all_squares - variances.square().sum()
+            loss = loss + self.covariance * off_diagonal_squares / dimensions
         return loss

@@ -1,4 +1,9 @@
-"""Random views for self-supervised training: each image gets its own, with fixed shapes, on the device."""
+"""Random views for self-supervised training: each image gets its own, with fixed shapes, on the device.
+
+A view is a resized crop, a flip, colour jitter, greyscale, blur and solarisation, in that order. `draw_views` makes
+all the random choices on the host, and `make_views` applies them. Every image goes through every operation, with a
+neutral value where it should have no effect, so that one CUDA graph serves all batches.
+"""
 
 from dataclasses import dataclass
 
@@ -10,7 +15,7 @@ from torch.nn.functional import affine_grid, grid_sample
 CROP_ATTEMPTS = 10
 WIDEST_ASPECT = 4 / 3
 BLUR_SIGMA_RANGE = (0.1, 2.0)
-NO_BLUR = 1e-3
+NO_BLUR = 1e-3  # a σ so small that no pixel reaches its neighbour
 
 
 @dataclass(frozen=True)
@@ -26,35 +31,40 @@ class ViewRecipe:
 
 
 def draw_views(rng: np.random.Generator, count: int, aspect: float, recipe: ViewRecipe) -> np.ndarray:
-    """One row of parameters for each view, in the order that `make_views` unpacks."""
+    """count × 11 parameters, in the order that `make_views` unpacks. `aspect` is the images' width / height."""
 
     def happens(probability: float) -> np.ndarray:
         return rng.random(count) < probability
 
     width, height = _crop_sizes(rng, count, aspect, recipe.crop_scale)
-    centre_x, centre_y = (rng.uniform(size - 1, 1 - size) for size in (width, height))
-    jitter = rng.uniform(-1, 1, (4, count)) * np.array(recipe.jitter)[:, None] * happens(recipe.jitter_p)
-    columns = [
-        np.where(happens(recipe.flip), -width, width),
-        height,
-        centre_x,
-        centre_y,
-        *np.maximum(1 + jitter[:3], 0),
-        jitter[3],
-        happens(recipe.grey),
-        np.where(happens(recipe.blur), rng.uniform(*BLUR_SIGMA_RANGE, count), NO_BLUR),
-        happens(recipe.solarize),
-    ]
-    return np.stack(columns, axis=1)
+    # An image runs from −1 to 1, so these centres keep the crop inside it.
+    centre_x = rng.uniform(width - 1, 1 - width)
+    centre_y = rng.uniform(height - 1, 1 - height)
+
+    jitter = rng.uniform(-1, 1, (4, count)) * np.array(recipe.jitter)[:, None]
+    jitter *= happens(recipe.jitter_p)
+    brightness, contrast, saturation = np.maximum(1 + jitter[:3], 0)  # factors
+    hue = jitter[3]  # a shift, in turns
+
+    width = np.where(happens(recipe.flip), -width, width)
+    grey = happens(recipe.grey)
+    is_blurred = happens(recipe.blur)
+    sigma = np.where(is_blurred, rng.uniform(*BLUR_SIGMA_RANGE, count), NO_BLUR)
+    solarize = happens(recipe.solarize)
+
+    box = [width, height, centre_x, centre_y]
+    return np.stack([*box, brightness, contrast, saturation, hue, grey, sigma, solarize], axis=1)
 
 
 def make_views(images: Tensor, parameters: Tensor) -> Tensor:
-    """Images are in [0, 1], N × C × H × W."""
-    box, others = parameters[:, :4], parameters[:, 4:].T[..., None, None, None]
-    brightness, contrast, saturation, hue, grey, sigma, solarize = others
+    """Images and views are in [0, 1], N × C × H × W. `parameters` is N × 11, from `draw_views`."""
+    box = parameters[:, :4]
+    # Each is N × 1 × 1 × 1, to broadcast over its image.
+    brightness, contrast, saturation, hue, grey, sigma, solarize = parameters[:, 4:].T[..., None, None, None]
     images = resized_crop(images, box)
     images = (images * brightness).clamp(0, 1)
-    images = torch.lerp(luma(images).mean(dim=(2, 3), keepdim=True), images, contrast).clamp(0, 1)
+    mean_luma = luma(images).mean(dim=(2, 3), keepdim=True)
+    images = torch.lerp(mean_luma, images, contrast).clamp(0, 1)
     if images.shape[1] == 3:
         images = torch.lerp(luma(images), images, saturation).clamp(0, 1)
         images = shift_hue(images, hue)
@@ -64,7 +74,7 @@ def make_views(images: Tensor, parameters: Tensor) -> Tensor:
 
 
 def resized_crop(images: Tensor, box: Tensor) -> Tensor:
-    """A box is its width and height as shares of the image's (a negative width mirrors), and its centre."""
+    """`box` is N × 4: width and height as shares of the image's (a negative width mirrors), and the centre."""
     width, height, centre_x, centre_y = box.T
     zero = torch.zeros_like(width)
     theta = torch.stack([width, zero, centre_x, zero, height, centre_y], dim=1).view(-1, 2, 3)
@@ -73,38 +83,55 @@ def resized_crop(images: Tensor, box: Tensor) -> Tensor:
 
 
 def luma(images: Tensor) -> Tensor:
+    """The images in grey, N × 1 × H × W."""
     if images.shape[1] == 1:
         return images
     return 0.299 * images[:, 0:1] + 0.587 * images[:, 1:2] + 0.114 * images[:, 2:3]
 
 
 def shift_hue(images: Tensor, turns: Tensor) -> Tensor:
-    """Through HSV, where hue counts sixths of a turn."""
+    """Turn each pixel's colour round the colour wheel, by way of HSV."""
     red, green, blue = images.split(1, dim=1)
     value = images.amax(dim=1, keepdim=True)
     chroma = value - images.amin(dim=1, keepdim=True)
     divisor = chroma.clamp(min=1e-8)
-    hue = torch.where(value == green, (blue - red) / divisor + 2, (red - green) / divisor + 4)
-    hue = torch.where(value == red, (green - blue) / divisor, hue) + 6 * turns
+
+    # Hue counts sixths of a turn: red is at 0, green at 2 and blue at 4. The brightest channel says which is nearest.
+    near_red = (green - blue) / divisor
+    near_green = (blue - red) / divisor + 2
+    near_blue = (red - green) / divisor + 4
+    hue = torch.where(value == red, near_red, torch.where(value == green, near_green, near_blue))
+    hue = hue + 6 * turns
+
+    # Back to RGB: a channel is at `value` within a sixth of its own hue, and lower by `chroma` beyond two sixths.
     sector = torch.cat([hue + 5, hue + 3, hue + 1], dim=1)
-    sector = sector - 6 * (sector / 6).floor()
-    return value - chroma * torch.minimum(sector, 4 - sector).clamp(0, 1)
+    sector = sector - 6 * (sector / 6).floor()  # modulo 6
+    dimming = torch.minimum(sector, 4 - sector).clamp(0, 1)
+    return value - chroma * dimming
 
 
 def gaussian_blur(images: Tensor, sigma: Tensor) -> Tensor:
+    """Blur each image by its own σ, with one matrix product for each axis."""
+
     def smoothing(size: int) -> Tensor:
+        """N × 1 × size × size. Row i holds the weights of the pixels that pixel i averages."""
         positions = torch.arange(size, device=images.device)
-        exponent = -((positions[:, None] - positions) ** 2) / (2 * sigma**2)
+        offsets = positions[:, None] - positions
+        exponent = -(offsets**2) / (2 * sigma**2)
         # Far tails would be denormal numbers, which are slow to multiply.
         return exponent.masked_fill(exponent < -20, -torch.inf).softmax(dim=-1)
 
-    return smoothing(images.shape[2]) @ images @ smoothing(images.shape[3]).mT
+    height, width = images.shape[2:]
+    return smoothing(height) @ images @ smoothing(width).mT
 
 
 def _crop_sizes(rng: np.random.Generator, count: int, aspect: float, smallest: float) -> np.ndarray:
-    """The first of several draws that fits in the image, or else the whole image."""
-    area = rng.uniform(smallest, 1, (CROP_ATTEMPTS, count))
-    ratio = np.exp(rng.uniform(-1, 1, (CROP_ATTEMPTS, count)) * np.log(WIDEST_ASPECT)) / aspect
-    sizes = np.sqrt([area * ratio, area / ratio])
+    """2 × count widths and heights, as shares: the first of several draws that fits, or else the whole image."""
+    draws = (CROP_ATTEMPTS, count)
+    area = rng.uniform(smallest, 1, draws)
+    log_ratio = rng.uniform(-1, 1, draws) * np.log(WIDEST_ASPECT)
+    ratio = np.exp(log_ratio) / aspect
+    sizes = np.sqrt([area * ratio, area / ratio])  # 2 × attempts × count
     fits = (sizes <= 1).all(axis=0)
-    return np.where(fits.any(axis=0), sizes[:, fits.argmax(axis=0), np.arange(count)], 1.0)
+    first_fit = fits.argmax(axis=0)
+    return np.where(fits.any(axis=0), sizes[:, first_fit, np.arange(count)], 1.0)

@@ -1,4 +1,13 @@
-"""Dark experience replay, DER++ (Buzzega et al., 2020)."""
+"""Dark experience replay (DER++): replay the logits that an exemplar once had, as well as its label.
+
+Buzzega et al. (2020), "Dark Experience for General Continual Learning: a Strong, Simple Baseline". With two
+independent draws from the buffer:
+
+    loss = CE(incoming) + α × MSE(the first draw's logits, its stored logits) + β × CE(the second draw)
+
+α is `logit_weight` and β is `label_weight`. Logits are images × classes. An exemplar's are stored when it enters
+the buffer, and its MSE is a mean over the classes that had been seen by then.
+"""
 
 from typing import ClassVar
 
@@ -24,13 +33,15 @@ class DerPlusPlus(Method):
         return replay_batch_size, replay_batch_size
 
     def loss(self, step: Step) -> Tensor:
-        by_logits, by_labels = step.replay
-        incoming, for_logits, for_labels = step.logits(step.incoming, by_logits, by_labels)
-        assert by_logits.stored_logits is not None
-        seen_then = by_logits.stored_logits != MASKED
-        errors = torch.where(seen_then, for_logits - by_logits.stored_logits, 0).square()
-        return (
-            cross_entropy(incoming, step.incoming.labels)
-            + self.logit_weight * (errors.sum(dim=1) / seen_then.sum(dim=1)).mean()
-            + self.label_weight * cross_entropy(for_labels, by_labels.labels)
-        )
+        first_draw, second_draw = step.replay
+        incoming_logits, first_logits, second_logits = step.logits(step.incoming, first_draw, second_draw)
+
+        stored_logits = first_draw.stored_logits
+        assert stored_logits is not None
+        seen_then = stored_logits != MASKED
+        squared_errors = torch.where(seen_then, first_logits - stored_logits, 0).square()
+
+        incoming_loss = cross_entropy(incoming_logits, step.incoming.labels)
+        logit_loss = (squared_errors.sum(dim=1) / seen_then.sum(dim=1)).mean()
+        label_loss = cross_entropy(second_logits, second_draw.labels)
+        return incoming_loss + self.logit_weight * logit_loss + self.label_weight * label_loss

@@ -1,4 +1,12 @@
-"""Experience replay with asymmetric cross-entropy (Caccia et al., 2022)."""
+"""Experience replay with asymmetric cross-entropy (ER-ACE).
+
+Caccia et al. (2022), "New Insights on Reducing Abrupt Representation Change in Online Continual Learning". Incoming
+images compete only among their own classes, so that they do not push the old classes' logits down:
+
+    loss = (CE(incoming, over the classes in that batch) + CE(replay, over all classes seen)) / 2
+
+Each batch's logits are images × classes.
+"""
 
 from typing import ClassVar
 
@@ -18,9 +26,12 @@ class ErAce(Method):
     admits_new_classes: ClassVar[bool] = True
 
     def loss(self, step: Step) -> Tensor:
-        incoming, (replay,) = step.incoming, step.replay
+        incoming = step.incoming
+        (replay,) = step.replay
         incoming_logits, replay_logits = step.logits(incoming, replay)
+        # A mask over the classes has a fixed shape, as a CUDA graph needs. `labels.unique()` would not.
         classes = torch.arange(incoming_logits.shape[1], device=incoming_logits.device)
         in_batch = (incoming.labels[:, None] == classes).any(dim=0)
         incoming_loss = cross_entropy(keep_classes(incoming_logits, in_batch), incoming.labels)
-        return (incoming_loss + cross_entropy(replay_logits, replay.labels)) / 2
+        replay_loss = cross_entropy(replay_logits, replay.labels)
+        return (incoming_loss + replay_loss) / 2

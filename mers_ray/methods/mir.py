@@ -1,4 +1,13 @@
-"""Maximally interfered retrieval (Aljundi et al., 2019)."""
+"""Maximally interfered retrieval (MIR): replay the exemplars that the incoming batch would harm most.
+
+Aljundi et al. (2019), "Online Continual Learning with Maximal Interfered Retrieval". Each step draws `candidates`
+exemplars from the buffer, and tries out an update of the weights θ:
+
+    θ'              = θ − lr × ∇ CE(incoming; θ)
+    interference(x) = CE(x; θ') − CE(x; θ)           one number for each candidate
+
+The `replay_batch_size` candidates with the most interference are replayed as in ER, and θ' is thrown away.
+"""
 
 import torch
 from pydantic import PositiveInt
@@ -37,13 +46,18 @@ def interference(step: Step, candidates: Batch) -> Tensor:
     """How much each candidate's loss rises under one plain SGD step on the incoming batch."""
     network = step.network
     weights = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
+    # BatchNorm updates its running statistics in this pass, so it is given copies.
     scratch_statistics = {name: buffer.clone() for name, buffer in network.named_buffers()}
     logits = functional_call(network, scratch_statistics, step.incoming.images)
     loss = cross_entropy(logits, step.incoming.labels)
     gradients = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
+
     with evaluating(network):
-        stepped = {name: weights[name] - step.lr * g for name, g in zip(weights, gradients, strict=True)}
-        before = network(candidates.images)
-        after = functional_call(network, stepped, candidates.images)
-        labels = candidates.labels
-        return cross_entropy(after, labels, reduction="none") - cross_entropy(before, labels, reduction="none")
+        stepped_weights = {}
+        for name, gradient in zip(weights, gradients, strict=True):
+            stepped_weights[name] = weights[name] - step.lr * gradient
+        logits_before = network(candidates.images)
+        logits_after = functional_call(network, stepped_weights, candidates.images)
+        loss_before = cross_entropy(logits_before, candidates.labels, reduction="none")
+        loss_after = cross_entropy(logits_after, candidates.labels, reduction="none")
+        return loss_after - loss_before
