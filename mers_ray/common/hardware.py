@@ -4,7 +4,6 @@ import os
 from dataclasses import dataclass
 
 import joblib
-import psutil
 import torch
 
 
@@ -18,8 +17,14 @@ class Hardware:
     gpu_bf16: bool = False
 
 
+def total_memory() -> int:
+    """The machine's physical memory, in bytes."""
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def this_machine() -> Hardware:
-    cpus, memory = joblib.cpu_count(), psutil.virtual_memory().total  # joblib sees container limits
+    cpus = joblib.cpu_count()  # joblib sees container limits
+    memory = total_memory()
     # Without these instructions bf16 is emulated, and slower than fp32.
     cpu_bf16 = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
     if not torch.cuda.is_available():

@@ -1,6 +1,9 @@
-"""Frozen pretrained networks, each at its own input size and normalisation."""
+"""Frozen pretrained networks, each at its own input size and normalisation.
 
-from typing import ClassVar, Literal
+They turn uint8 images, N × H × W × C, into N × width vectors, and never train on the run's data.
+"""
+
+from typing import Any, ClassVar, Literal
 
 import torch
 from pydantic import PositiveInt
@@ -10,17 +13,22 @@ from torch.nn.functional import interpolate
 from mers_ray.common.errors import SettingError, one_line
 from mers_ray.common.registry import register
 from mers_ray.embeddings.base import Embedding, EmbeddingContext
+from mers_ray.embeddings.dinov2 import load_dinov2
 from mers_ray.training.networks import check_timm_name
 
 DINOV2_PATCH_SIZE = 14
+DINOV2_IMAGE_SIZE = 224
 IMAGES_AT_ONCE = 32  # they grow to the network's size, so the usual batch of small images would not fit
 
 
 class Preprocess(nn.Module):
+    """Resizes images in [0, 1], N × C × H × W, and normalises each channel. Grey broadcasts to three channels."""
+
     def __init__(self, size: tuple[int, ...], mean: tuple[float, ...], std: tuple[float, ...]) -> None:
         super().__init__()
         self.size = size
-        self.mean, self.std = (nn.Buffer(torch.tensor(values).view(-1, 1, 1)) for values in (mean, std))
+        self.mean = nn.Buffer(torch.tensor(mean).view(-1, 1, 1))
+        self.std = nn.Buffer(torch.tensor(std).view(-1, 1, 1))
 
     def forward(self, images: Tensor) -> Tensor:
         resized = interpolate(images, self.size, mode="bicubic", antialias=True).clamp(0, 1)
@@ -52,6 +60,8 @@ class Pretrained(Embedding):
 
 @register("timm")
 class Timm(Pretrained):
+    """Any pretrained model of timm, written `timm:NAME`. The embedding is what its classification head would see."""
+
     takes_argument: ClassVar[bool] = True
 
     @property
@@ -64,30 +74,30 @@ class Timm(Pretrained):
     def network(self) -> nn.Module:
         import timm
 
-        name = self.model_name
-        known = timm.models.get_pretrained_cfg(name)
-        size = {"img_size": self.image_size} if self.image_size and known and known.fixed_input_size else {}
-        model = timm.create_model(name, pretrained=True, num_classes=0, **size)  # type: ignore[arg-type]
+        options: dict[str, Any] = {}
+        known = timm.models.get_pretrained_cfg(self.model_name)
+        if self.image_size and known and known.fixed_input_size:
+            options["img_size"] = self.image_size  # a transformer, for example, is built for one size
+        model = timm.create_model(self.model_name, pretrained=True, num_classes=0, **options)
         config = timm.data.resolve_model_data_config(model)
-        sides = (self.image_size,) * 2 if self.image_size else config["input_size"][1:]
-        return nn.Sequential(Preprocess(sides, config["mean"], config["std"]), model)
+        _channels, height, width = config["input_size"]
+        if self.image_size:
+            height = width = self.image_size
+        return nn.Sequential(Preprocess((height, width), config["mean"], config["std"]), model)
 
 
 @register("dinov2")
 class DinoV2(Pretrained):
-    """Oquab et al. (2023). The embedding is the class token."""
+    """Oquab et al. (2023), "DINOv2: Learning Robust Visual Features without Supervision".
+
+    The embedding is the class token after the last LayerNorm. By `size`, its width is 384, 768, 1024 or 1536.
+    """
 
     size: Literal["small", "base", "large", "giant"] = "small"
 
     def network(self) -> nn.Module:
         from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
-        from transformers import Dinov2Model
 
-        model = Dinov2Model.from_pretrained(f"facebook/dinov2-{self.size}", use_safetensors=True)
-        preprocess = Preprocess((self.image_size or 224,) * 2, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
-        return nn.Sequential(preprocess, model, ClassToken())
-
-
-class ClassToken(nn.Module):
-    def forward(self, outputs: dict[str, Tensor]) -> Tensor:
-        return outputs["pooler_output"]
+        side = self.image_size or DINOV2_IMAGE_SIZE
+        preprocess = Preprocess((side, side), IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
+        return nn.Sequential(preprocess, load_dinov2(self.size, side))

@@ -1,11 +1,16 @@
+import json
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
 
 from mers_ray import Candidates, InputError, Selector, select
-from mers_ray.common.registry import registered
+from mers_ray.common.registry import built_ins, registered
 from mers_ray.selectors.request import RankingError, rank_class
 from tests.selectors.reference import clouds, distances, median_distance
+from tests.support import ROOT
 
 AWKWARD = {
     "one point": np.ones((1, 3)),
@@ -24,6 +29,36 @@ def test_always_gives_distinct_indices(selector, points):
         ranking = select({"model": points, "other": points[::-1]}, budget, selector, scores=np.zeros(len(points)))
         assert len(set(ranking.tolist())) == len(ranking) == min(budget, len(points))
         assert set(ranking.tolist()) <= set(range(len(points)))
+
+
+WITHOUT_HEAVY_PACKAGES = """
+import json
+import sys
+
+for package in "ray", "mlflow", "timm", "transformers":
+    sys.modules[package] = None  # importing it now fails
+
+import mers_ray
+import numpy as np
+
+points, scores, selectors = json.load(sys.stdin)
+rankings = {name: mers_ray.select(np.array(points), 4, name, scores=np.array(scores)).tolist() for name in selectors}
+print(json.dumps(rankings))
+"""
+
+
+def test_every_selector_works_without_ray_mlflow_timm_or_transformers():
+    points, scores = clouds(0, 30)["model"], np.arange(30)
+    selectors = [name.removeprefix("selector.") for name in built_ins("selector")]
+    child = subprocess.run(
+        [sys.executable, "-c", WITHOUT_HEAVY_PACKAGES],
+        input=json.dumps([points.tolist(), scores.tolist(), selectors]),
+        capture_output=True,
+        text=True,
+        cwd=ROOT,
+    )
+    assert child.returncode == 0, child.stderr
+    assert json.loads(child.stdout) == {name: select(points, 4, name, scores=scores).tolist() for name in selectors}
 
 
 def test_arrays_give_arrays_and_tensors_give_tensors():
