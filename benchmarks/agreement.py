@@ -9,14 +9,13 @@ from statistics import fmean
 import torch
 
 from benchmarks.peer import avalanche_like
-from benchmarks.support import CPU, finish, report, scratch
+from benchmarks.support import finish, report, scratch
 from mers_ray.common.hardware import this_machine
 from mers_ray.common.randomness import seeded_globals
 from mers_ray.config.planner import make_plan
 from mers_ray.config.sweep_file import SHIPPED, read_sweep
+from mers_ray.jobs.job import Job
 from mers_ray.jobs.making import make_jobs
-from mers_ray.learner.run import Run
-from mers_ray.store.folder import Store
 
 # Avalanche keeps a class's first draw, and gives the replay batch a forward pass of its own.
 AS_IN_AVALANCHE = [
@@ -28,9 +27,9 @@ AS_IN_AVALANCHE = [
 ]
 
 
-def theirs(run: Run) -> list[float]:
+def theirs(job: Job) -> list[float]:
     """The last row of the accuracy matrix."""
-    strategy, benchmark = avalanche_like(run)
+    strategy, benchmark = avalanche_like(job)
     for episode in benchmark.train_stream:
         strategy.train(episode, drop_last=True)  # a last batch of two images would spoil BatchNorm
     strategy.model.eval()
@@ -48,7 +47,7 @@ def main() -> None:
     for job in make_jobs(make_plan(sweep, [this_machine()])):
         with scratch() as out, seeded_globals(job.config.seed):
             rows = {
-                "avalanche": theirs(Run(job, Store(out), CPU)),
+                "avalanche": theirs(job),
                 "ours": finish(job, out).record.episodes[-1].accuracy,
             }
         report(seed=job.config.seed, faa={name: round(fmean(row), 2) for name, row in rows.items()}, last_rows=rows)

@@ -1,6 +1,7 @@
 """k-NN accuracy of each embedding on the test images of CIFAR-100's first episode, trained at a reduced size."""
 
 import argparse
+import copy
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +9,11 @@ import torch
 from sklearn.neighbors import KNeighborsClassifier
 
 from benchmarks.support import jobs_for, report
-from mers_ray import EmbeddingContext, SelfSupervised
+from mers_ray import SelfSupervised
 from mers_ray.common.randomness import seeded_globals
+from mers_ray.embeddings.self_supervised import SslTrainer
+from mers_ray.learner.embed import embedding_inputs
+from mers_ray.store.checkpointer import Checkpointer
 from mers_ray.training.inference import infer
 
 BASE = {"model": {"width": 16, "stem_stride": 2}, "ssl": {"epochs": 40, "batch_size": 128}}
@@ -32,16 +36,14 @@ def main() -> None:
         images = [torch.from_numpy(split.images[indices]) for split, indices in chosen]
         labels = [split.labels[indices] for split, indices in chosen]
         for embedding in job.config.embeddings:
-            given, networks = job.embedding_inputs(embedding, 0), {}
+            given, networks = embedding_inputs(embedding, job.config, 0), {}
             if isinstance(embedding, SelfSupervised):
                 with seeded_globals(given["seed"]):
-                    networks[embedding.name] = embedding.train(images[0], EmbeddingContext(given))
-                with seeded_globals(given["seed"]):
-                    networks |= (
-                        {"untrained": embedding.fitter(images[0], given["training"])[0]}
-                        if embedding.name == "simclr"
-                        else {}
-                    )
+                    trainer = SslTrainer(embedding, images[0], given["training"], given["seed"])
+                    if embedding.name == "simclr":
+                        networks["untrained"] = copy.deepcopy(trainer.backbone)
+                    trainer.train(Checkpointer())
+                    networks[embedding.name] = trainer.backbone
             elif embedding.name not in accuracy:
                 networks[embedding.name] = embedding.network()
             for name, network in networks.items():

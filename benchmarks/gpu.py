@@ -5,20 +5,20 @@ network, which tests the script and measures nothing.
 """
 
 import multiprocessing
+import os
 import sys
 import time
 from typing import Any
 
 import torch
 
-from benchmarks.support import finish, jobs_for, outcome, report, scratch
+from benchmarks.support import finish, jobs_for, outcome, report, scratch, ssl_trainer
 from mers_ray import Method, select
 from mers_ray.common.hardware import set_up_torch
 from mers_ray.common.registry import registered
-from mers_ray.jobs.forecast import replay_schedule, seconds_per_step
+from mers_ray.jobs.forecast import example_trainer, seconds_per_step
 from mers_ray.learner.run import Run
-from mers_ray.store.folder import Store
-from mers_ray.training import fit, graph
+from mers_ray.training import graph
 
 HAS_GPU = torch.cuda.is_available()
 LIMIT_SECONDS = 8 * 60
@@ -48,7 +48,8 @@ MERS = {"embeddings": ["model", "simclr", "vicreg"]}
 
 
 def use_graphs(on: bool) -> None:
-    fit.capture_for = graph.capture_for if on else lambda device: None
+    graph.FEWEST_STEPS = 0  # the checks' runs are short
+    os.environ["MERS_RAY_CUDA_GRAPHS"] = "1" if on else "0"
 
 
 def same(first: Run, second: Run) -> bool:
@@ -83,27 +84,22 @@ def step_milliseconds() -> dict[str, dict[str, float]]:
     for job in jobs_for(FULL | MERS, grid={"method": METHODS}):
         for mode, times in results.items():
             use_graphs(mode == "graph")
-            with scratch() as out:
-                run = Run(job, Store(out), device)
-            work = {job.config.method.name: (run.trainer.fitter, replay_schedule(run, 1))}
-            for ssl in job.config.embeddings[1:]:
-                images, training = run.pixels[job.scenario.train_indices(0)], job.embedding_inputs(ssl, 0)["training"]
-                work[ssl.name] = ssl.fitter(images, training)[1], ssl.schedule(images, training, 0)
-            times |= {k: round(1000 * seconds_per_step(*work[k], SECONDS), 2) for k in work if k not in times}
+            trainers = {job.config.method.name: example_trainer(job, 1, device)}
+            trainers |= {ssl.name: ssl_trainer(job, ssl, device) for ssl in job.config.embeddings[1:]}
+            for name in trainers.keys() - times.keys():
+                times[name] = round(1000 * seconds_per_step(trainers[name], SECONDS), 2)
     return results
 
 
 def neighbour(counts: list[int], index: int, barrier: Any, answers: Any) -> None:
     """One of several processes on the GPU. It trains in the rounds that have room for it."""
     (job,) = jobs_for(FULL | MERS)
-    with scratch() as out:
-        run = Run(job, Store(out), set_up_torch(1, HAS_GPU))
-    schedule = replay_schedule(run, 1)
-    seconds_per_step(run.trainer.fitter, schedule, SECONDS / 10)
+    trainer = example_trainer(job, 1, set_up_torch(1, HAS_GPU))
+    seconds_per_step(trainer, SECONDS / 10)
     for count in counts:
         barrier.wait(timeout=120)
         if index < count:
-            answers.put((count, 1 / seconds_per_step(run.trainer.fitter, schedule, 2 * SECONDS)))
+            answers.put((count, 1 / seconds_per_step(trainer, 2 * SECONDS)))
 
 
 def steps_per_second_by_runs_per_gpu() -> dict[int, float]:

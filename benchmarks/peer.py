@@ -11,8 +11,10 @@ from avalanche.training import ER_ACE
 from avalanche.training.plugins import EvaluationPlugin, LRSchedulerPlugin
 from torchvision import transforms
 
+from benchmarks.support import CPU
 from mers_ray.data.decoded import Split
-from mers_ray.learner.run import Run
+from mers_ray.jobs.forecast import example_trainer
+from mers_ray.jobs.job import Job
 
 
 class Images(torch.utils.data.Dataset):
@@ -27,9 +29,9 @@ class Images(torch.utils.data.Dataset):
         return transforms.functional.to_pil_image(self.images[index]), self.targets[index]
 
 
-def avalanche_like(run: Run, *plugins: Any) -> tuple[ER_ACE, Any]:
+def avalanche_like(job: Job, *plugins: Any) -> tuple[ER_ACE, Any]:
     """The strategy and the benchmark. It has our backbone's first weights, and all else is Avalanche's own."""
-    scenario, train, backbone = run.scenario, run.config.train, run.network.backbone
+    scenario, train, backbone = job.scenario, job.config.train, example_trainer(job, 0, CPU).network.backbone
     network = torch.nn.Sequential(copy.deepcopy(backbone.body), IncrementalClassifier(backbone.width))
     network.to(memory_format=torch.contiguous_format)
     plain = transforms.Compose([transforms.ToTensor(), transforms.Normalize(0.5, 0.25)])
@@ -45,7 +47,7 @@ def avalanche_like(run: Run, *plugins: Any) -> tuple[ER_ACE, Any]:
     strategy = ER_ACE(
         model=network,
         optimizer=optimizer,
-        mem_size=run.config.buffer_size,
+        mem_size=job.config.buffer_size,
         batch_size_mem=train.replay_batch_size,
         train_mb_size=train.batch_size,
         train_epochs=train.epochs,

@@ -9,10 +9,8 @@ from avalanche.core import SupervisedPlugin
 from avalanche.training import ER_ACE
 
 from benchmarks.peer import avalanche_like
-from benchmarks.support import CPU, jobs_for, report, scratch
-from mers_ray.jobs.forecast import replay_schedule, seconds_per_step
-from mers_ray.learner.run import Run
-from mers_ray.store.folder import Store
+from benchmarks.support import CPU, jobs_for, report
+from mers_ray.jobs.forecast import example_trainer, seconds_per_step
 
 ROUNDS, SECONDS = 7, 3.0
 
@@ -31,19 +29,18 @@ class Stopwatch(SupervisedPlugin):
 
 def main() -> None:
     jobs = jobs_for({"data": "noise", "selector": "random"}, grid={"train.precision": ["bf16", "fp32"]})
-    with scratch() as out:
-        runs = {job.config.train.precision: Run(job, Store(out), CPU) for job in jobs}
-        strategy, benchmark = avalanche_like(runs["fp32"], stopwatch := Stopwatch())
-        strategy.train_epochs, episodes = 1, benchmark.train_stream
-        strategy.train(episodes[0])
-        milliseconds: dict[str, list[float]] = {"avalanche": [], "bf16": [], "fp32": []}
-        for episode in range(1, ROUNDS + 1):
-            strategy.train(episodes[episode])
-            steps = [end - start for start, end in pairwise(stopwatch.times)]
-            milliseconds["avalanche"].append(round(1000 * sum(steps) / len(steps), 1))
-            for precision, run in runs.items():
-                seconds = seconds_per_step(run.trainer.fitter, replay_schedule(run, episode), SECONDS)
-                milliseconds[precision].append(round(1000 * seconds, 1))
+    runs = {job.config.train.precision: job for job in jobs}
+    strategy, benchmark = avalanche_like(runs["fp32"], stopwatch := Stopwatch())
+    strategy.train_epochs, episodes = 1, benchmark.train_stream
+    strategy.train(episodes[0])
+    milliseconds: dict[str, list[float]] = {"avalanche": [], "bf16": [], "fp32": []}
+    for episode in range(1, ROUNDS + 1):
+        strategy.train(episodes[episode])
+        steps = [end - start for start, end in pairwise(stopwatch.times)]
+        milliseconds["avalanche"].append(round(1000 * sum(steps) / len(steps), 1))
+        for precision, job in runs.items():
+            seconds = seconds_per_step(example_trainer(job, episode, CPU), SECONDS)
+            milliseconds[precision].append(round(1000 * seconds, 1))
     speed_up = {name: round(median(milliseconds["avalanche"]) / median(milliseconds[name]), 2) for name in runs}
     report(threads=torch.get_num_threads(), milliseconds=milliseconds, speed_up=speed_up)
 

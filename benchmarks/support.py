@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,11 @@ import torch
 from mers_ray.common.hardware import this_machine
 from mers_ray.config.planner import make_plan
 from mers_ray.config.sweep_file import read_sweep
-from mers_ray.jobs.attempt import Attempt
+from mers_ray.data.pixels import Pixels
+from mers_ray.embeddings.self_supervised import SelfSupervised, SslTrainer
 from mers_ray.jobs.job import Job
 from mers_ray.jobs.making import make_jobs
+from mers_ray.jobs.running import open_run
 from mers_ray.learner.run import Run
 from mers_ray.store.folder import Store
 
@@ -43,10 +45,15 @@ def jobs_for(base: dict[str, Any], **top: Any) -> list[Job]:
 
 
 def finish(job: Job, out: Path, device: torch.device = CPU, episodes: int | None = None) -> Run:
-    with closing(Attempt(job, Store(out), device)) as attempt:
-        for _ in range(episodes or job.scenario.episodes):
-            attempt.step()
-    return attempt.run
+    with open_run(job, Store(out), device) as run:
+        for _ in range(min(episodes or job.scenario.episodes, job.scenario.episodes - len(run.record.episodes))):
+            run.run_episode()
+    return run
+
+
+def ssl_trainer(job: Job, embedding: SelfSupervised, device: torch.device) -> SslTrainer:
+    images = Pixels(job.scenario.train_split.images, device)[job.scenario.train_indices(0)]
+    return SslTrainer(embedding, images, job.config.ssl_training, seed=0)
 
 
 def outcome(run: Run) -> list[Any]:

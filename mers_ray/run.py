@@ -4,7 +4,6 @@ import argparse
 import json
 import sys
 from collections.abc import Sequence
-from contextlib import closing
 
 from mers_ray.cli.command import FAILED, FINISHED, exit_code, make_folder, sweep_file_parser
 from mers_ray.cli.overview import print_failures, print_plan
@@ -16,9 +15,9 @@ from mers_ray.config.planner import Plan, make_plan
 from mers_ray.config.sweep_file import read_sweep
 from mers_ray.driver.revision import Revision, add_revision_options, check_revision, read_revision, revise
 from mers_ray.jobs.adoption import adopted_parts
-from mers_ray.jobs.attempt import Attempt, record_failure
 from mers_ray.jobs.job import Job
 from mers_ray.jobs.making import prepare
+from mers_ray.jobs.running import open_run, record_failure
 from mers_ray.jobs.status import finished_record
 from mers_ray.jobs.stored import stored_jobs
 from mers_ray.results.rows import ALWAYS_SHOWN, result_row, varying_keys
@@ -63,9 +62,9 @@ def _run(arguments: argparse.Namespace, revision: Revision) -> int:
 def _finish(job: Job, store: Store, plan: Plan) -> None:
     device = set_up_torch(plan.resources.cpus, plan.resources.gpus > 0, job.config.train.deterministic)
     try:
-        with closing(Attempt(job, store, device)) as attempt:
-            while not attempt.step():
-                pass
+        with open_run(job, store, device) as run:
+            while not run.record.finished:
+                run.run_episode()
     except Exception as error:
         record_failure(store, job.run_id, error)
 

@@ -6,6 +6,7 @@ import torch
 from mers_ray.common.hardware import this_machine
 from mers_ray.config.plugins import load_plugins
 from mers_ray.driver.ray.start import local_ray
+from mers_ray.training import graph
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -20,6 +21,25 @@ def _same_start():
     torch.manual_seed(0)
     yield
     load_plugins([])
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """Call it, and steps are traced and replayed from then on, as a CUDA graph would replay them."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    traced = []
+
+    def capture(step):
+        traced.append(make_fx(step)())  # it refuses a step that reads a tensor's value
+        return torch.no_grad()(traced[-1])  # a graph has no autograd either
+
+    def switch_on():
+        monkeypatch.setattr(graph, "capture_for", lambda device: capture)
+        monkeypatch.setattr(graph, "FEWEST_STEPS", 0)
+        return traced
+
+    return switch_on
 
 
 @pytest.fixture(scope="session")

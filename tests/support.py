@@ -4,7 +4,6 @@ import csv
 import json
 import os
 import time
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +16,8 @@ from mers_ray.common.hardware import Hardware
 from mers_ray.common.registry import registered
 from mers_ray.config.planner import make_plan
 from mers_ray.config.sweep_file import read_sweep
-from mers_ray.jobs.attempt import Attempt
 from mers_ray.jobs.making import make_jobs
+from mers_ray.jobs.running import open_run
 from mers_ray.store.folder import Store
 
 ROOT = Path(__file__).parents[1]
@@ -66,10 +65,11 @@ def job_of(folder, base=None, **top):
 
 def finish(job, out, episodes=None):
     """The run, after all its episodes or after so many more."""
-    with closing(Attempt(job, Store(out), CPU)) as attempt:
+    with open_run(job, Store(out), CPU) as run:
         for _ in range(episodes or job.scenario.episodes):
-            attempt.step()
-    return attempt.run
+            if not run.record.finished:
+                run.run_episode()
+    return run
 
 
 def numbers(record):

@@ -21,11 +21,15 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
 
 
-@pytest.fixture
-def examples(tmp_path, monkeypatch):
+def write_examples(folder):
     for page in PAGES:
         for block in blocks(page, "python") + blocks(page, "yaml"):
-            (tmp_path / re.match(r"# (\S+\.(py|yaml))\n", block)[1]).write_text(block, encoding="utf-8")
+            (folder / re.match(r"# (\S+\.(py|yaml))\n", block)[1]).write_text(block, encoding="utf-8")
+
+
+@pytest.fixture
+def examples(tmp_path, monkeypatch):
+    write_examples(tmp_path)
     monkeypatch.chdir(tmp_path)
     return tmp_path
 

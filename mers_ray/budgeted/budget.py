@@ -1,6 +1,5 @@
 """The compute that a time step may spend, and how many iterations that buys (the supplement's section C)."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -23,7 +22,7 @@ class BudgetSettings(Settings):
     def used_settings(self, usage: Usage) -> dict[str, Any]:
         is_used = {
             "rule": usage.distils,
-            "micro_batch_size": usage.is_naive or (usage.pretrains and self.pretrain_iterations > 0),
+            "micro_batch_size": usage.splits_batches or (usage.pretrains and self.pretrain_iterations > 0),
             "pretrain_iterations": usage.pretrains,
             "pretrain_lr": usage.pretrains and self.pretrain_iterations > 0,
         }
@@ -40,15 +39,15 @@ class Budget:
     extra_flops: float = 0
 
     def iterations(self, step: Cost, scored: float = 0, has_teacher: bool = False, validated: int = 0) -> int:
-        """An iteration makes a `step`, and a forward pass for `scored` images. `validated` ones get one, once."""
-        passes = FORWARD * (step.forward / self.image.forward + scored)
-        passes += (1 - FORWARD) * step.backward / self.image.backward
+        """How many steps of this cost fit into the budget.
+
+        Choosing each step's batch takes a forward pass for `scored` images. `validated` images get one, once.
+        """
+        forward_passes = step.forward / self.image.forward + scored
+        backward_passes = step.backward / self.image.backward
+        passes_per_step = FORWARD * forward_passes + (1 - FORWARD) * backward_passes
         if has_teacher and self.settings.rule == "supplement":
-            passes += (TEACHER_IN_SUPPLEMENT - FORWARD) * self.batch_size
-        total = self.settings.iterations * self.batch_size + self.extra_flops / self.image.total - FORWARD * validated
-        return max(1, int(total / passes + 0.5 + 1e-9))  # half rounds up, whatever the last bits of the division are
-
-
-def falling_to_zero(lr: float, epochs: float) -> Callable[[float], float]:
-    """The learning rate of a time step, by epochs done."""
-    return lambda done: lr * (1 - done / epochs)
+            passes_per_step += (TEACHER_IN_SUPPLEMENT - FORWARD) * self.batch_size
+        passes = self.settings.iterations * self.batch_size + self.extra_flops / self.image.total - FORWARD * validated
+        # Half rounds up, whatever the last bits of the division are.
+        return max(1, int(passes / passes_per_step + 0.5 + 1e-9))

@@ -15,7 +15,7 @@ from mers_ray.budgeted.samplers import Uniform
 from mers_ray.common.registry import register
 from mers_ray.data.pixels import Images
 from mers_ray.data.scenario import by_class
-from mers_ray.selectors.base import Candidates, Selector
+from mers_ray.selectors.base import Candidates, Selector, classifier_outputs
 from mers_ray.selectors.request import rank_class
 from mers_ray.selectors.space import Space
 from mers_ray.selectors.teal import k_means
@@ -73,6 +73,7 @@ class HighestScores(ScoringSampler):
     within_classes: bool = False
 
     def score(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """From logits, N × classes, and labels, N, to N scores."""
         raise NotImplementedError
 
     def keep(self, drawn: Drawn, count: int) -> np.ndarray:
@@ -82,31 +83,39 @@ class HighestScores(ScoringSampler):
             logits = drawn.each(positions, drawn.logits).cpu().double()
             scores[positions] = self.score(logits, torch.from_numpy(drawn.labels[positions]))
         groups = drawn.shares(count) if self.within_classes else [(np.arange(len(scores)), count)]
-        return np.concatenate([members[np.argsort(-scores[members], kind="stable")[:n]] for members, n in groups])
+        kept = []
+        for members, quota in groups:
+            highest_first = members[np.argsort(-scores[members], kind="stable")]
+            kept.append(highest_first[:quota])
+        return np.concatenate(kept)
 
 
 @register("max_loss")
 class MaxLoss(HighestScores):
+    """Keeps the images with the highest cross-entropy, −log softmax(logits)[label] (Prabhu et al., 2023)."""
+
     def score(self, logits: Tensor, labels: Tensor) -> Tensor:
         return cross_entropy(logits, labels, reduction="none")
 
 
 @register("uncertainty")
 class Uncertainty(HighestScores):
+    """Keeps the images with the highest 1 − max softmax(logits) (Prabhu et al., 2023)."""
+
     def score(self, logits: Tensor, labels: Tensor) -> Tensor:
         return 1 - logits.softmax(dim=1).amax(dim=1)
 
 
 @register("kmeans")
 class KMeans(ScoringSampler):
-    """For each class, as many clusters as it has places, and the image nearest to each centre."""
+    """Keeps the image nearest to each centre of a k-means of each class's features (Prabhu et al., 2023)."""
 
     def keep(self, drawn: Drawn, count: int) -> np.ndarray:
         kept = []
-        for members, places in drawn.shares(count):
+        for members, quota in drawn.shares(count):
             features = normalize(drawn.each(members, drawn.features).cpu().double(), dim=1)
-            if places:
-                kept.append(members[nearest_to_centres(features, k_means(features, places, drawn.rng), places)])
+            if quota:
+                kept.append(members[nearest_to_centres(features, k_means(features, quota, drawn.rng), quota)])
         return np.concatenate(kept)
 
 
@@ -127,11 +136,18 @@ class BySelector(ScoringSampler):
     def keep(self, drawn: Drawn, count: int) -> np.ndarray:
         selector, kept = drawn.selector, []
         assert selector is not None
-        for members, places in drawn.shares(count):
-            spaces = {"model": Space(drawn.each(members, drawn.features))} if selector.uses_embeddings else {}
+        for members, quota in drawn.shares(count):
+            label, spaces, outputs = int(drawn.labels[members[0]]), {}, None
+            if selector.uses_embeddings or selector.needs:
+                features = drawn.each(members, drawn.features)
+                spaces = {"model": Space(features)} if selector.uses_embeddings else {}
+                outputs = classifier_outputs(drawn.network, features, selector.needs)
             scores = drawn.each(members, partial(_scores, selector, drawn)) if selector.scores_images else None
-            candidates = Candidates(len(members), spaces, spaces, drawn.rng, scores)
-            kept.append(members[rank_class(selector, candidates, places)])
+            labels = torch.full((len(members),), label, device=drawn.network.seen.device)
+            candidates = Candidates(
+                len(members), spaces, spaces, drawn.rng, scores, label=label, episode_labels=labels, outputs=outputs
+            )
+            kept.append(members[rank_class(selector, candidates, quota)])
         return np.concatenate(kept)
 
 

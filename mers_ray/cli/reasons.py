@@ -44,7 +44,7 @@ def part_names(job: Job, parts: Iterable[str]) -> str:
 
 def _part_name(job: Job, part: str) -> str:
     if part in job.components:
-        return f"the {part.partition('.')[0].removesuffix('s')} {job.components[part].name}"
+        return f"the {job.components[part].section.rpartition('.')[2].removesuffix('s')} {job.components[part].name}"
     if part in FIXES:
         return f"what {part} mends"
     if part.endswith("model.weights"):

@@ -33,6 +33,8 @@ def suggest(word: object, choices: Iterable[str]) -> str:
     lowered = {choice.lower(): choice for choice in choices}
     if nearest := get_close_matches(str(word).lower(), lowered, n=1):
         return f"Did you mean '{lowered[nearest[0]]}'?"
+    if not choices:
+        return "There is no built-in one, and no plug-in of this sweep has registered one."
     return f"Choose from: {', '.join(choices[:25])}{', …' if len(choices) > 25 else ''}."
 
 

@@ -11,12 +11,18 @@ from typing import ClassVar, TypeVar
 from mers_ray.common.errors import InputError, SettingError, suggest
 from mers_ray.common.settings import Settings
 
-BUILT_IN_PACKAGES = {
+BUILT_IN_MODULES = {  # by section. Of a package, every module is imported
     "data": "mers_ray.datasets",
     "method": "mers_ray.methods",
     "embeddings": "mers_ray.embeddings",
     "selector": "mers_ray.selectors",
     **dict.fromkeys(("sampler", "distillation", "correction"), "mers_ray.budgeted"),
+    "model": "mers_ray.training.models",
+    "train.optimizer": "mers_ray.training.optimizers",
+    "train.schedule": "mers_ray.training.schedules",
+    "train.augmentation": "mers_ray.training.augmentation",
+    "buffer_policy": "mers_ray.learner.buffer_policies",
+    "metrics": "mers_ray.learner.metrics",
 }
 
 
@@ -36,7 +42,7 @@ class Component(Settings):
 
 
 C = TypeVar("C", bound=Component)
-_registered: dict[str, dict[str, tuple[str, type[Component]]]] = {key: {} for key in BUILT_IN_PACKAGES}
+_registered: dict[str, dict[str, tuple[str, type[Component]]]] = {key: {} for key in BUILT_IN_MODULES}
 
 
 def register(name: str) -> Callable[[type[C]], type[C]]:
@@ -95,12 +101,17 @@ def look_up(base: type[C], typed: object) -> tuple[str, type[C]]:
     return name + colon + argument.strip(), cls
 
 
+def is_registered(base: type[Component], typed: object) -> bool:
+    _import_built_ins(base.section)
+    return _spelling(str(typed).strip()) in _registered[base.section]
+
+
 def _spelling(name: str) -> str:
     return re.sub(r"[-_ ]", "", name.lower())
 
 
 @cache
 def _import_built_ins(section: str) -> None:
-    package = importlib.import_module(BUILT_IN_PACKAGES[section])
-    for module in pkgutil.iter_modules(package.__path__):
+    package = importlib.import_module(BUILT_IN_MODULES[section])
+    for module in pkgutil.iter_modules(getattr(package, "__path__", [])):
         importlib.import_module(f"{package.__name__}.{module.name}")

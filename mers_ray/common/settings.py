@@ -16,7 +16,7 @@ class Usage:
 
     embeddings: tuple[str, ...] = ()
     admits_new_classes: bool = False
-    is_naive: bool = False
+    splits_batches: bool = False
     distils: bool = False
     pretrains: bool = False
 

@@ -1,9 +1,9 @@
 """Settings as typed, flattened to dotted keys. Each remembers where it stood, for messages and paths."""
 
 import re
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,27 +12,36 @@ from mers_ray.budgeted.corrections import Correction
 from mers_ray.budgeted.distillation import Distillation
 from mers_ray.budgeted.samplers import Sampler
 from mers_ray.common.errors import InputError, SettingError, suggest
-from mers_ray.common.registry import look_up, registered
+from mers_ray.common.registry import Component, is_registered, look_up, registered
 from mers_ray.common.settings import Settings
 from mers_ray.data.base import Dataset
 from mers_ray.embeddings.base import Embedding, SslSettings
 from mers_ray.embeddings.self_supervised import SelfSupervised
-from mers_ray.learner.config import TrainSettings
+from mers_ray.learner.buffer_policies import BufferPolicy
+from mers_ray.learner.metrics import Metric
 from mers_ray.methods.base import Method
+from mers_ray.results.names import NO_SELECTOR
 from mers_ray.selectors.base import Selector
-from mers_ray.training.networks import ModelSettings
+from mers_ray.training.augmentation import Augmentation
+from mers_ray.training.models import Model, TimmModel
+from mers_ray.training.optimizers import Optimizer
+from mers_ray.training.schedules import Schedule
+from mers_ray.training.settings import TrainSettings
 
-RECIPE: dict[str, Any] = {"sampler": Sampler, "distillation": Distillation, "correction": Correction}
-COMPONENTS: dict[str, Any] = {"data": Dataset, "method": Method, "selector": Selector, **RECIPE}
-SECTIONS: dict[str, type[Settings]] = {
-    "model": ModelSettings,
-    "train": TrainSettings,
-    "ssl": SslSettings,
-    "budget": BudgetSettings,
+# A run has one component of each of these kinds. `method: er` is short for `method: {name: er}`.
+COMPONENTS: dict[str, Any] = {
+    base.section: base
+    for base in (
+        *(Dataset, Model, Method, Selector, BufferPolicy),
+        *(Optimizer, Schedule, Augmentation),
+        *(Sampler, Distillation, Correction),
+    )
 }
-NAMED = (*COMPONENTS, "model")  # `er` is short for `{name: er}`
+# It has a list of each of these, whose settings are as in `embeddings.simclr.temperature`.
+LISTS: dict[str, Any] = {"embeddings": Embedding, "metrics": Metric}
+SECTIONS: dict[str, type[Settings]] = {"train": TrainSettings, "ssl": SslSettings, "budget": BudgetSettings}
 SCALARS = ("buffer_size", "seed")
-TOP_KEYS = (*COMPONENTS, *SECTIONS, "embeddings", *SCALARS, "equal_compute")
+TOP_KEYS = (*(key for key in COMPONENTS if "." not in key), *SECTIONS, *LISTS, *SCALARS, "equal_compute")
 
 
 @dataclass(frozen=True)
@@ -75,8 +84,8 @@ def flatten_all(mapping: Any, origin: Origin, prefix: str = "") -> Entries:
 def flatten(key: str, value: Any, origin: Origin) -> Entries:
     """`origin` is the place of `value`. Keys are checked here, and names get their canonical spelling."""
     try:
-        if key == "embeddings" and not (isinstance(value, dict) and "name" not in value):
-            return _flatten_embeddings(value, origin)
+        if key in LISTS and not (isinstance(value, dict) and "name" not in value):
+            return _flatten_list(key, value, origin)
         if key in SCALARS:
             return {key: Entry("all" if str(value).strip().lower() == "all" else value, origin)}
         if key == "equal_compute":
@@ -85,14 +94,12 @@ def flatten(key: str, value: Any, origin: Origin) -> Entries:
             raise SettingError(key, f"write it as budget.iterations: {value}.")
         if key in ("distillation", "correction") and (value is None or value is False):
             value = "none"
-        if isinstance(value, dict) or (key in SECTIONS and value is None) or key in ("train", "ssl", "budget"):
+        if isinstance(value, dict) or key in SECTIONS or (key == "model" and value is None):
             _check_head(key)
             is_named = isinstance(value, dict) and "name" in value
             return flatten_all(value, replace(origin, beside_name=origin.beside_name or is_named), f"{key}.")
         key = checked_key(key)
-        if key in NAMED:
-            value = look_up(COMPONENTS[key], value)[0] if key in COMPONENTS else _model_name(value)
-        return {key: Entry(value, origin)}
+        return {key: Entry(_component_name(key, value) if key in COMPONENTS else value, origin)}
     except SettingError as error:
         raise origin.error(error.problem) from None
 
@@ -101,32 +108,58 @@ def overlay(*layers: Entries) -> Entries:
     """Later layers win. One value for all embeddings also replaces an earlier layer's value for each."""
     merged: Entries = {}
     for layer in layers:
-        for key in [key for key in merged if key.count(".") > 1]:
-            if ".".join(key.split(".", 2)[:2]) in layer:
-                del merged[key]
+        for key in [key for key in merged if whole_setting(key) in layer]:
+            del merged[key]
         merged |= layer
     return merged
 
 
+@lru_cache(maxsize=4096)
+def split_key(key: str) -> tuple[str, str]:
+    """The section, such as `selector` or `train.optimizer`, and the rest."""
+    first, _, rest = key.partition(".")
+    second, _, inner = rest.partition(".")
+    return (f"{first}.{second}", inner) if f"{first}.{second}" in COMPONENTS else (first, rest)
+
+
+def whole_setting(key: str) -> str:
+    """`selector.sigma` for `selector.sigma.simclr`. A key that is no part of a setting stays as it is."""
+    section, rest = split_key(key)
+    return f"{section}.{rest.partition('.')[0]}" if rest else key
+
+
 def checked_key(key: str) -> str:
     """The canonical form of a dotted key that some run could use."""
-    head, _, rest = key.partition(".")
     _check_head(key)
-    if not rest or (head in NAMED and rest == "name"):
-        return head
-    classes: Iterable[type[Settings]]
-    if head == "embeddings":
+    section, rest = split_key(key)
+    if not rest or (section in COMPONENTS and rest == "name"):
+        return section
+    if section in (*SCALARS, "equal_compute"):
+        raise SettingError(key, f"{section} is one value, and has no keys under it.")
+    if section in LISTS:
         name, _, rest = rest.rpartition(".") if ":" in rest else rest.partition(".")
-        name, cls = look_up(Embedding, name or rest)
-        head, classes = f"embeddings.{name}", [cls]
-    elif head in (*SCALARS, "equal_compute"):
-        raise SettingError(key, f"{head} is one value, and has no keys under it.")
+        name, cls = look_up(LISTS[section], name or rest)
+        section, fields = f"{section}.{name}", set(cls.model_fields)
     else:
-        classes = [SECTIONS[head]] if head in SECTIONS else registered(COMPONENTS[head]).values()
-    fields = {name for cls in classes for name in cls.model_fields}
+        fields = _keys_under(section)
     if (name := rest.partition(".")[0]) not in fields:
         raise SettingError(key, f"unknown key. {_elsewhere(name) or suggest(name, fields)}")
-    return f"{head}.{rest}"
+    return f"{section}.{rest}"
+
+
+def component_class(section: str, name: Any) -> type[Component]:
+    """A model is one of timm's, unless a plug-in has registered its name."""
+    if section == "model" and not is_registered(Model, name):
+        return TimmModel
+    return look_up(COMPONENTS[section], name)[1]
+
+
+def _keys_under(section: str) -> set[str]:
+    classes = [SECTIONS[section]] if section in SECTIONS else list(registered(COMPONENTS[section]).values())
+    if section == "model":
+        classes.append(TimmModel)
+    inner_components = {key.partition(".")[2] for key in COMPONENTS if key.startswith(f"{section}.")}
+    return inner_components.union(*(cls.model_fields for cls in classes))
 
 
 def _check_head(key: str) -> None:
@@ -136,25 +169,29 @@ def _check_head(key: str) -> None:
 
 def _elsewhere(name: str) -> str:
     """A suggestion for a known key in the wrong section."""
-    sections = {key: [cls] for key, cls in SECTIONS.items()}
-    sections |= {key: list(registered(base).values()) for key, base in COMPONENTS.items()}
-    sections |= {f"embeddings.{key}": [cls] for key, cls in registered(Embedding).items()}
-    homes = [f"'{key}.{name}'" for key, all_ in sections.items() if any(name in c.model_fields for c in all_)]
-    homes += [f"'{name}', at the top"] if name in TOP_KEYS else []
+    homes = [f"'{section}.{name}'" for section in (*SECTIONS, *COMPONENTS) if name in _keys_under(section)]
+    for section, base in LISTS.items():
+        homes += [f"'{section}.{key}.{name}'" for key, cls in registered(base).items() if name in cls.model_fields]
+    if name in TOP_KEYS:
+        homes.append(f"'{name}', at the top")
     return f"Did you mean {' or '.join(homes)}?" if homes and name != "name" else ""
 
 
-def _flatten_embeddings(value: Any, origin: Origin) -> Entries:
+def _flatten_list(key: str, value: Any, origin: Origin) -> Entries:
+    items = value if isinstance(value, list) else [value]
+    if isinstance(value, str):
+        items = value.split("+")
     entries: Entries = {}
     names = []
-    for item in value.split("+") if isinstance(value, str) else value if isinstance(value, list) else [value]:
+    for item in items:
         settings = dict(item) if isinstance(item, dict) else {"name": item}
-        names.append(look_up(Embedding, settings.pop("name", None))[0])
-        entries |= flatten_all(settings, origin, f"embeddings.{names[-1]}.")
-    if not names or len(set(names)) < len(names):
-        raise SettingError("embeddings", f"list one or more, each once, as in [model, simclr]. Found {names}.")
+        names.append(look_up(LISTS[key], settings.pop("name", None))[0])
+        entries |= flatten_all(settings, origin, f"{key}.{names[-1]}.")
+    if key == "embeddings" and (not names or len(set(names)) < len(names)):
+        raise SettingError(key, f"list one or more, each once, as in [model, simclr]. Found {names}.")
     # A sum over embeddings has no order, so neither has a run's identity.
-    return {"embeddings": Entry(tuple(sorted(names, key=lambda name: (name != "model", name))), origin)} | entries
+    in_order = sorted(set(names), key=lambda name: (name != "model", name))
+    return {key: Entry(tuple(in_order), origin)} | entries
 
 
 def _matched_embedding(value: Any) -> str | None:
@@ -166,6 +203,10 @@ def _matched_embedding(value: Any) -> str | None:
     raise SettingError("equal_compute", f"name the embedding whose cost the other arms get. {suggest(value, names)}")
 
 
-def _model_name(value: Any) -> Any:
-    spelled = re.fullmatch(r"resnet[-_ ]?(\d+)", str(value).strip(), re.IGNORECASE)
-    return f"resnet{spelled[1]}" if spelled else value
+def _component_name(section: str, typed: Any) -> Any:
+    if section == "selector" and typed == NO_SELECTOR and not is_registered(Selector, typed):
+        return NO_SELECTOR
+    if component_class(section, typed) is not TimmModel:
+        return look_up(COMPONENTS[section], typed)[0]
+    resnet = re.fullmatch(r"resnet[-_ ]?(\d+)", str(typed).strip(), re.IGNORECASE)
+    return f"resnet{resnet[1]}" if resnet else typed

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import combinations, product
 
 from mers_ray.common.errors import InputError
-from mers_ray.config.entries import Entries, overlay
+from mers_ray.config.entries import Entries, overlay, split_key, whole_setting
 from mers_ray.config.sweep_file import Axes, SweepFile
 
 MOST_COMBINATIONS = 100_000
@@ -70,10 +70,9 @@ def _agrees(rule: Entries, values: Entries, axes: Axes) -> bool:
     """Whether `rule` can be added to a combination without changing the value of an axis."""
     for key, entry in rule.items():
         # `{name: maxherding, sigma: 1}` is another value of the selector axis than `maxherding`.
-        parts = key.split(".")
-        whole = parts[0] in axes and entry.origin.beside_name
-        per_embedding = ".".join(parts[:2]) in axes and len(parts) > 2
-        if (key in values or whole or per_embedding) and values.get(key) != entry:
+        is_part_of_an_axis = split_key(key)[0] in axes and entry.origin.beside_name
+        is_for_one_embedding = whole_setting(key) != key and whole_setting(key) in axes
+        if (key in values or is_part_of_an_axis or is_for_one_embedding) and values.get(key) != entry:
             return False
     return True
 

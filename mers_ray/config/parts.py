@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from mers_ray.common.settings import Settings, Usage, admits
-from mers_ray.config.entries import Entries
+from mers_ray.config.entries import LISTS, Entries
 from mers_ray.selectors.coverage import OTHERS, ByEmbedding
 
 S = TypeVar("S", bound=Settings)
@@ -65,7 +65,7 @@ def _parse(cls: type[S], section: str, typed: _Keyed, usage: Usage) -> Part[S]:
     settings: dict[str, Any] = {}
     for field, value in used.items():
         key = section if field == "name" else f"{section}.{field}"
-        if field != "name" or "." not in section:  # an embedding's name is in its key
+        if field != "name" or section.partition(".")[0] not in LISTS:  # an embedding's name is in its key
             settings |= dict(_dotted(key, dumped[field]))
         if isinstance(value, ByEmbedding):
             settings |= dict(_dotted(key, value))  # so that a column for one embedding has no holes

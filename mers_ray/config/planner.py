@@ -8,13 +8,15 @@ from typing import Any
 from mers_ray.common.errors import InputError, SettingError, one_line
 from mers_ray.common.hardware import Hardware
 from mers_ray.common.registry import Component
-from mers_ray.config.entries import RECIPE, Entries, Origin
+from mers_ray.config.entries import Entries, Origin, split_key
 from mers_ray.config.grid import check_exclude, expand
 from mers_ray.config.resolve import resolve
 from mers_ray.config.resources import Resources, ResourceSettings, fit_resources
 from mers_ray.config.sweep_file import SweepFile
-from mers_ray.learner.config import EPOCH_SETTINGS, RunConfig
+from mers_ray.learner.config import RunConfig
+from mers_ray.methods.naive import Naive
 from mers_ray.results.prices import Prices
+from mers_ray.training.settings import EPOCH_SETTINGS
 
 
 @dataclass(frozen=True)
@@ -124,16 +126,18 @@ def _used_in(sweep: SweepFile) -> set[tuple[str, Origin]]:
 
 
 def _user_of(key: str) -> str:
-    section = key.partition(".")[0]
+    section = split_key(key)[0]
     if key.startswith("selector.alpha"):
         return "a coverage selector with two or more embeddings"
     if key == "embeddings":
         return "a selector that uses embeddings"
     if key.removeprefix("train.") in EPOCH_SETTINGS:
-        return "a run without a budget"
-    if key == "selector":
+        return "a run without a budget, and for a decay the schedule step"
+    if key in ("selector", "buffer_policy"):
         return "a buffer_size other than all"
-    if key in RECIPE:
+    if key.removeprefix("train.") in ("momentum", "nesterov", "weight_decay"):
+        return "an optimizer that reads it, such as sgd"
+    if key in Naive.helper_sections:
         return "budget.iterations, with the method naive"
     return {
         "equal_compute": "an arm that trains no self-supervised embedding",
@@ -142,5 +146,6 @@ def _user_of(key: str) -> str:
         "ssl": "a self-supervised embedding, such as simclr",
         "embeddings": "that embedding, with a selector that uses embeddings",
         "model": "a ResNet that is trained from scratch",
+        "metrics": "that metric to `metrics`",
         "data": "a data set that has this setting",
     }.get(section, f"a {section} that uses it")

@@ -1,29 +1,40 @@
 """From one combination's entries to a run's config, without the settings that the run does not use."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt
 
 from mers_ray.budgeted.budget import BudgetSettings
-from mers_ray.budgeted.distillation import TeacherLoss
 from mers_ray.common.errors import SettingError
-from mers_ray.common.registry import look_up
+from mers_ray.common.registry import is_registered, look_up
 from mers_ray.common.settings import Settings, Usage
-from mers_ray.config.entries import COMPONENTS, RECIPE, SCALARS, Entries, Entry, Origin
+from mers_ray.config.entries import LISTS, SCALARS, Entries, Entry, Origin, component_class
 from mers_ray.config.parts import Part, read_part
+from mers_ray.data.base import Dataset
 from mers_ray.data.order import count_classes
 from mers_ray.embeddings.base import Embedding, SslSettings
-from mers_ray.learner.config import EPOCH_SETTINGS, REPLAY_SETTINGS, Recipe, RunConfig, TrainSettings
-from mers_ray.methods.naive import Naive
-from mers_ray.training.networks import ModelSettings
+from mers_ray.learner.buffer_policies import Balanced, BufferPolicy
+from mers_ray.learner.config import RunConfig
+from mers_ray.methods.base import Method
+from mers_ray.results.names import NO_SELECTOR
+from mers_ray.results.rows import RESERVED_COLUMNS
+from mers_ray.selectors.base import Selector
+from mers_ray.training.schedules import StepDecay
+from mers_ray.training.settings import EPOCH_SETTINGS, REPLAY_SETTINGS, TrainSettings
 
 DEFAULTS = {
     "data": "digits",
+    "model": "resnet18",
     "method": "er_ace",
     "selector": "maxherding",
     "embeddings": ("model",),
+    "buffer_policy": "balanced",
+    "metrics": (),
+    "train.optimizer": "sgd",
+    "train.schedule": "step",
+    "train.augmentation": "crop_and_flip",
     "sampler": "uniform",
     "distillation": "none",
     "correction": "none",
@@ -35,6 +46,7 @@ BUDGETED_DEFAULTS = {  # the protocol of Prabhu et al. (2023)
     "selector": "random",
     "train.batch_size": 1500,
     "train.lr": 0.1,
+    "train.schedule": "linear",
     "train.nesterov": False,
     "train.weight_decay": 0.0,
 }
@@ -45,131 +57,207 @@ class Scalars(Settings):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
 
 
+@dataclass
+class _Reader:
+    """Reads the parts of one combination, and notes what became of each setting.
+
+    A bound, such as `buffer_size: 0`, has no selector, and yet its file may say how the other runs select.
+    Such a key is *accepted*, which means that it is no slip, but is not *used*.
+    """
+
+    entries: Entries
+    used: dict[str, Any] = field(default_factory=dict)
+    accepted: set[str] = field(default_factory=set)
+
+    def name(self, key: str) -> Any:
+        return self.entries[key].value if key in self.entries else DEFAULTS[key]
+
+    def component(self, section: str, usage: Usage) -> Part[Any]:
+        name = self.name(section)
+        return read_part(component_class(section, name), section, self.entries, usage, name)
+
+    def listed(self, section: str, name: str, usage: Usage) -> Part[Any]:
+        return read_part(look_up(LISTS[section], name)[1], f"{section}.{name}", self.entries, usage, name)
+
+    def accept(self, *parts: Part[Any]) -> None:
+        for part in parts:
+            self.accepted |= part.accepted
+
+    def use(self, part: Part[Any]) -> Any:
+        self.accept(part)
+        self.used |= part.settings
+        return part.value
+
+
+@dataclass
+class _Selection:
+    """How a run fills its buffer. The defaults are those of a run that never does."""
+
+    selector: Selector | None = None
+    policy: BufferPolicy = field(default_factory=lambda: Balanced(name="balanced"))
+    embeddings: tuple[Embedding, ...] = ()
+    equal_compute: Embedding | None = None
+    ssl: SslSettings | None = None
+
+
 def resolve(entries: Entries, bf16: bool) -> tuple[RunConfig, set[str]]:
-    """The config, and the keys that count as used. `bf16` is what `precision: auto` stands for."""
-    if is_budgeted := any(key.startswith("budget.") for key in entries):
+    """The config, and the keys that are no slip in such a run. `bf16` is what `precision: auto` stands for."""
+    is_budgeted = any(key.startswith("budget.") for key in entries)
+    if is_budgeted:
         entries = {key: Entry(value, Origin("", key, Path())) for key, value in BUDGETED_DEFAULTS.items()} | entries
+    reader = _Reader(entries, accepted=set(SCALARS))
     scalars = Scalars.parse("", {key: entries[key].value for key in SCALARS if key in entries})
-    data, method = _component("data", entries, Usage()), _component("method", entries, Usage())
-    count_classes(data.value, data.value.class_count)
-    model = read_part(ModelSettings, "model", entries, Usage(), entries["model"].value if "model" in entries else None)
-    steps = [_component(key, entries, Usage()) for key in RECIPE if isinstance(method.value, Naive)]
-    recipe = Recipe(*(step.value for step in steps)) if steps else None
+    data = reader.use(reader.component("data", Usage()))
+    count_classes(data, data.class_count)
+    model = reader.use(reader.component("model", Usage()))
+    method, buffer_size = _read_method(reader, data, scalars.buffer_size)
+
+    has_no_selector = reader.name("selector") == NO_SELECTOR and not is_registered(Selector, NO_SELECTOR)
+    uses_embeddings = not has_no_selector and component_class("selector", reader.name("selector")).uses_embeddings  # type: ignore[attr-defined]
     usage = Usage(
-        _name("embeddings", entries) if _class("selector", entries).uses_embeddings else (),
-        method.value.admits_new_classes,
-        recipe is not None,
-        recipe is not None and isinstance(recipe.distillation, TeacherLoss),
-        data.value.pretrain_classes > 0,
+        embeddings=reader.name("embeddings") if uses_embeddings else (),
+        admits_new_classes=method.admits_new_classes,
+        splits_batches=method.splits_batches,
+        distils=method.distils,
+        pretrains=data.pretrain_classes > 0,
     )
-    budget = [read_part(BudgetSettings, "budget", entries, usage)] if is_budgeted else []
-    selector = _component("selector", entries, usage)
-    embeddings, matched, ssl = _embedding_parts(entries, usage)
-    train = read_part(TrainSettings, "train", entries, usage)
-    unused_train = {*(EPOCH_SETTINGS if budget else ()), *(REPLAY_SETTINGS if recipe else ())}
+    budget = reader.use(read_part(BudgetSettings, "budget", entries, usage)) if is_budgeted else None
+    if has_no_selector and (buffer_size != 0 or method.selects_batches):
+        raise SettingError(
+            "selector", f"'{NO_SELECTOR}' is for runs without a buffer. Name one, or set buffer_size: 0."
+        )
+    if has_no_selector:
+        selection = _Selection()
+        reader.accepted.add("selector")
+    else:
+        selection = _read_selection(reader, method, usage, scalars.buffer_size, buffer_size)
+    if buffer_size == 0 and not is_budgeted and not method.is_fine_tuning_without_a_buffer:
+        reader.used["selector"] = NO_SELECTOR  # so that it is not taken for the bound "no replay"
 
-    always: list[Part[Any]] = [data, model, *steps, *budget]
-    selection: list[Part[Any]] = [*embeddings, *matched, *ssl]
-    by_sampler = recipe is not None and recipe.uses_selector
-    accepted = {*SCALARS, *(key for part in (*always, method, train) for key in part.accepted)}
-    accepted -= {f"train.{key}" for key in unused_train}
-    if scalars.buffer_size != "all" or by_sampler:
-        accepted |= {key for part in (selector, *selection) for key in part.accepted}
-        accepted |= {*(["embeddings"] if embeddings else []), *([] if _trains(embeddings) else ["equal_compute"])}
+    optimizer = reader.use(reader.component("train.optimizer", usage))
+    schedule = reader.use(reader.component("train.schedule", usage))
+    augmentation = reader.use(reader.component("train.augmentation", usage))
+    never_read = {*optimizer.ignores, *schedule.ignores, *(EPOCH_SETTINGS if budget else ())}
+    train = _read_train(reader, method, never_read, buffer_size, bf16)
+    metrics = _read_metrics(reader)
 
-    # The bounds never replay, or never select. Their file may still say how the other runs do.
-    buffer_size = scalars.buffer_size if data.value.episodes > 1 or usage.pretrains else 0
-    if not buffer_size:
-        required = [f"method.{name}" for name, field in type(method.value).model_fields.items() if field.is_required()]
-        kept = {key: entry for key, entry in entries.items() if key in required}
-        method = read_part(type(method.value), "method", kept, usage, method.value.name)
-        unused_train |= REPLAY_SETTINGS
-    if not (selects := buffer_size not in (0, "all")):
-        embeddings, matched, ssl, selection = [], [], [], []
-    has_selector = selects or by_sampler
-    resolved_train = _resolved_train(train.value, method.value.default_lr, bf16, unused_train)
-
-    settings = {key: value for part in (*always, method) for key, value in part.settings.items()}
-    settings |= {f"train.{key}": value for key, value in resolved_train if key not in unused_train}
-    settings |= selector.settings if has_selector else {}
-    settings |= {"embeddings": "+".join(usage.embeddings)} if embeddings else {}
-    settings |= {key: value for part in selection for key, value in part.settings.items()}
     config = RunConfig(
-        data.value,
-        model.value,
-        resolved_train,
-        method.value,
-        selector.value if has_selector else None,
-        tuple(embedding.value for embedding in embeddings),
-        ssl[0].value if ssl else None,
-        buffer_size,
-        scalars.seed,
-        budget[0].value if budget else None,
-        recipe,
-        matched[0].value if matched else None,
-        settings | {"buffer_size": buffer_size, "seed": scalars.seed},
+        data=data,
+        model=model,
+        train=train,
+        optimizer=optimizer,
+        schedule=schedule,
+        augmentation=augmentation,
+        method=method,
+        selector=selection.selector,
+        embeddings=selection.embeddings,
+        ssl=selection.ssl,
+        buffer_size=buffer_size,
+        buffer_policy=selection.policy,
+        metrics=metrics,
+        seed=scalars.seed,
+        budget=budget,
+        equal_compute=selection.equal_compute,
+        settings=reader.used | {"buffer_size": buffer_size, "seed": scalars.seed},
     )
-    _check_combination(config, usage)
-    return config, accepted
+    _check_combination(config)
+    method.check_run(config.facts(usage.embeddings))
+    return config, reader.accepted
 
 
-def _embedding_parts(entries: Entries, usage: Usage) -> tuple[list[Part[Any]], list[Part[Any]], list[Part[Any]]]:
-    """The run's embeddings, the one whose cost it gets if it trains none, and the settings of that training."""
+def _read_method(reader: _Reader, data: Dataset, given_size: int | Literal["all"]) -> tuple[Method, Any]:
+    """The method, and the size of the buffer that the run really has."""
+    part = reader.component("method", Usage())
+    reader.accept(part)
+    method: Method = part.value
+    is_joint = data.episodes == 1 and not data.pretrain_classes
+    has_use_for_buffer = method.uses_buffer and (not is_joint or method.overrides("end_episode"))
+    buffer_size = given_size if has_use_for_buffer else 0
+    if buffer_size == 0 and method.is_fine_tuning_without_a_buffer:
+        # Its loss is never called, so only the settings that it cannot be made without are kept.
+        required = [f"method.{name}" for name, field in type(method).model_fields.items() if field.is_required()]
+        kept = {key: entry for key, entry in reader.entries.items() if key in required}
+        part = read_part(type(method), "method", kept, Usage(), method.name)
+    method = reader.use(part)
+    if method.helper_sections:
+        helpers = {section: reader.use(reader.component(section, Usage())) for section in method.helper_sections}
+        method = method.with_helpers(helpers)
+    return method, buffer_size
 
-    def part(name: str) -> Part[Any]:
-        return read_part(look_up(Embedding, name)[1], f"embeddings.{name}", entries, usage, name)
 
-    embeddings, matched = list(map(part, usage.embeddings)), []
-    if (name := _name("equal_compute", entries)) and not _trains(embeddings):
-        matched = [replace(part(name), settings={"equal_compute": name, **part(name).settings})]
-    return embeddings, matched, [read_part(SslSettings, "ssl", entries, usage)] if _trains(embeddings + matched) else []
+def _read_selection(reader: _Reader, method: Method, usage: Usage, given_size: Any, buffer_size: Any) -> _Selection:
+    selector, policy = reader.component("selector", usage), reader.component("buffer_policy", usage)
+    selector.value.check_needs()
+    embeddings = [reader.listed("embeddings", name, usage) for name in usage.embeddings]
+    # A run that trains no embedding can get the cost of one as extra training.
+    matched_name = None if _trains(embeddings) else reader.name("equal_compute")
+    matched = [reader.listed("embeddings", matched_name, usage)] if matched_name else []
+    ssl = [read_part(SslSettings, "ssl", reader.entries, usage)] if _trains(embeddings + matched) else []
+
+    if given_size != "all" or method.selects_batches:
+        reader.accept(selector, policy, *embeddings, *matched, *ssl)
+        if embeddings:
+            reader.accepted.add("embeddings")
+        if not _trains(embeddings):
+            reader.accepted.add("equal_compute")
+
+    if buffer_size in (0, "all"):
+        return _Selection(reader.use(selector) if method.selects_batches else None)
+    selection = _Selection(reader.use(selector), reader.use(policy), tuple(map(reader.use, embeddings)))
+    if embeddings:
+        reader.used["embeddings"] = "+".join(usage.embeddings)
+    if matched:
+        reader.used["equal_compute"] = matched_name
+        selection.equal_compute = reader.use(matched[0])
+    if ssl:
+        selection.ssl = reader.use(ssl[0])
+    return selection
 
 
 def _trains(embeddings: list[Part[Any]]) -> bool:
     return any("training" in embedding.value.needs for embedding in embeddings)
 
 
-def _resolved_train(train: TrainSettings, default_lr: float, bf16: bool, unused: set[str]) -> TrainSettings:
-    return train.model_copy(
-        update={
-            "lr": train.lr or default_lr,
-            "precision": ("bf16" if bf16 else "fp32") if train.precision == "auto" else train.precision,
-            "replay_batch_size": train.replay_batch_size or train.batch_size,
-            **{key: TrainSettings.model_fields[key].default for key in unused},
-        }
-    )
+def _read_train(reader: _Reader, method: Method, never_read: set[str], buffer_size: Any, bf16: bool) -> TrainSettings:
+    given: TrainSettings = read_part(TrainSettings, "train", reader.entries, Usage()).value
+    if method.splits_batches:  # it has one batch, and no replay batch
+        never_read = never_read | REPLAY_SETTINGS
+    reader.accepted |= {f"train.{name}" for name in TrainSettings.model_fields if name not in never_read}
+    unused = set(never_read)
+    if buffer_size == 0:
+        # A method of its own may still pass several batches through the network.
+        unused |= REPLAY_SETTINGS if method.is_fine_tuning_without_a_buffer else {"replay_batch_size"}
+
+    values: dict[str, Any] = {"lr": given.lr or method.default_lr}
+    values["replay_batch_size"] = given.replay_batch_size or given.batch_size
+    if given.precision == "auto":
+        values["precision"] = "bf16" if bf16 else "fp32"
+    values |= {name: TrainSettings.model_fields[name].default for name in unused}
+    train = given.model_copy(update=values)
+    reader.used |= {f"train.{name}": value for name, value in train if name not in unused}
+    return train
 
 
-def _check_combination(config: RunConfig, usage: Usage) -> None:
-    method, recipe, data = config.method, config.recipe, config.data
+def _read_metrics(reader: _Reader) -> tuple[Any, ...]:
+    names = reader.name("metrics")
+    reader.accepted.add("metrics")
+    for name in RESERVED_COLUMNS.intersection(names):
+        raise SettingError("metrics", f"the results have a column '{name}' already. Register it by another name.")
+    if names:
+        reader.used["metrics"] = "+".join(names)
+    return tuple(reader.use(reader.listed("metrics", name, Usage())) for name in names)
+
+
+def _check_combination(config: RunConfig) -> None:
+    method, data, budget = config.method, config.data, config.budget
     if any(size < 1 for size in config.replay_draws):
         raise SettingError("method", f"'{method.name}' asks for an empty draw from the buffer.")
-    if not config.budget and (recipe or data.pretrain_classes):
-        raise SettingError("method" if recipe else "data.pretrain_classes", "it needs a budget. Set budget.iterations.")
-    if config.budget and data.pretrain_classes and not (config.budget.pretrain_iterations or config.model.pretrained):
-        raise SettingError("data.pretrain_classes", "set budget.pretrain_iterations, or use a pretrained model.")
     if method.stores_logits and config.buffer_size == "all":
-        raise SettingError(
-            "buffer_size", f"'{method.name}' stores logits for each exemplar, so it needs a number here."
-        )
-    if recipe and recipe.correction.needs_class_stream and data.stream != "class":
-        raise SettingError(
-            "correction",
-            f"'{recipe.correction.name}' sets new classes against old ones, and on a {data.stream} stream classes "
-            "recur. Leave that combination out with `exclude`.",
-        )
-    if recipe and recipe.uses_selector and usage.embeddings not in ((), ("model",)):
-        raise SettingError("embeddings", "the sampler 'selector' has only the classifier's features. Use [model].")
-
-
-def _name(key: str, entries: Entries) -> Any:
-    return entries[key].value if key in entries else DEFAULTS[key]
-
-
-def _class(section: str, entries: Entries) -> Any:
-    return look_up(COMPONENTS[section], _name(section, entries))[1]
-
-
-def _component(section: str, entries: Entries, usage: Usage) -> Part[Any]:
-    name, cls = look_up(COMPONENTS[section], _name(section, entries))
-    return read_part(cls, section, entries, usage, name)
+        problem = f"'{method.name}' stores logits for each exemplar, so it needs a number here."
+        raise SettingError("buffer_size", problem)
+    if budget and type(config.schedule) is StepDecay:
+        raise SettingError("train.schedule", "'step' counts epochs, and under a budget there are none. Use linear.")
+    if data.pretrain_classes and not budget:
+        raise SettingError("data.pretrain_classes", "it needs a budget. Set budget.iterations.")
+    if data.pretrain_classes and budget and not (budget.pretrain_iterations or config.model.is_pretrained):
+        raise SettingError("data.pretrain_classes", "set budget.pretrain_iterations, or use a pretrained model.")

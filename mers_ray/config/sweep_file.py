@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mers_ray.common.errors import InputError, SettingError, suggest
-from mers_ray.config.entries import Entries, Entry, Origin, checked_key, flatten, flatten_all, overlay
+from mers_ray.config.entries import LISTS, Entries, Entry, Origin, checked_key, flatten, flatten_all, overlay
 from mers_ray.config.plugins import load_plugins
 from mers_ray.config.yaml_input import parse_yaml, read_yaml
 from mers_ray.identity.files import look_again
@@ -148,10 +148,10 @@ def _axes(grid: Any, origin: Origin, prefix: str = "") -> Axes:
         key, place = f"{prefix}{typed}", origin.at(typed)
         if values in (None, [], {}):
             raise place.error("the axis is empty. List its values, or remove it.")
-        if key == "embeddings" and _is_list_of_names(values):
+        if key in LISTS and _is_list_of_names(values):
             together, apart = ", ".join(values), ", ".join(f"[{name}]" for name in values)
             raise place.error(f"write [[{together}]] to use them together, or [{apart}] to compare them.")
-        is_nested = isinstance(values, dict) and not (key == "embeddings" and "name" in values)
+        is_nested = isinstance(values, dict) and not (key in LISTS and "name" in values)
         new = _axes(values, place, f"{key}.") if is_nested else _axis(key, _as_list(values), place)
         if repeated := axes.keys() & new.keys():
             raise place.error(f"{min(repeated)} is already an axis. Remove one.")
@@ -170,8 +170,8 @@ def _axis(key: str, values: list[Any], origin: Origin) -> Axes:
 
 def _override(key: str, value: Any, origin: Origin) -> Axes:
     is_axis = isinstance(value, list)
-    if is_axis and (key == "embeddings" or key.endswith(LIST_VALUED)):
-        is_axis = any(isinstance(item, list) or (key == "embeddings" and "+" in str(item)) for item in value)
+    if is_axis and (key in LISTS or key.endswith(LIST_VALUED)):
+        is_axis = any(isinstance(item, list) or (key in LISTS and "+" in str(item)) for item in value)
     if is_axis and not value:
         raise origin.error("the axis is empty. List its values.")
     axes = _axis(key, value if is_axis else [value], origin)

@@ -61,7 +61,8 @@ def open_decoded(dataset: Dataset, known_key: str | None = None) -> Decoded:
     index.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(index.with_suffix(".lock")):
         entry, files = read_json(index), _state(dataset)
-        if entry and files and entry["files"] == files and (decoded := _read_entry(entry)):
+        # An entry without notes is from release 0.2.0, which misread some files.
+        if entry and "notes" in entry and files and entry["files"] == files and (decoded := _read_entry(entry)):
             return decoded
         loaded = dataset.load()
         key, findings = _write(dataset, loaded, index.with_suffix(".unfinished"))

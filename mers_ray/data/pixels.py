@@ -13,7 +13,10 @@ from torch import Tensor
 MOST_RESIDENT_BYTES = 5 * 2**28
 CHUNK_IMAGES = 1024
 READING_THREADS = 8  # a solid-state disk reaches its speed only with several reads under way
-SAMPLE = 0  # the column of a step's draws that holds the image's index
+
+# A step's random choices by name, with a row for each image. `image` holds the images' indices.
+Draws = dict[str, Tensor]
+EpochDraws = dict[str, np.ndarray]  # the same for all of an epoch's steps: steps × rows × …
 
 
 class DiskImages:
@@ -39,6 +42,18 @@ class DiskImages:
 
 
 Images = np.ndarray | DiskImages  # uint8, N × height × width × channels
+
+
+def to_float(images: Tensor) -> Tensor:
+    """uint8 N × H × W × C to floats in [0, 1], N × C × H × W, which are channels-last in memory."""
+    return images.permute(0, 3, 1, 2) / 255
+
+
+def step_by_step(draws: EpochDraws, device: torch.device) -> Iterator[Draws]:
+    """An epoch's draws go to the device at once, so that no step has to wait for a copy."""
+    on_device = {name: torch.tensor(array, device=device) for name, array in draws.items()}
+    for step in range(len(draws["image"])):
+        yield {name: tensor[step] for name, tensor in on_device.items()}
 
 
 def open_images(path: Path) -> Images:
@@ -68,24 +83,25 @@ class Pixels:
 
 
 class Feed:
-    """Makes `source[draws[:, SAMPLE]]` the images of a training step, with `source` always the same tensor."""
+    """Makes `source[draws["image"]]` the images of a step. `source` is always the same tensor, as a graph needs."""
 
     def __init__(self, pixels: Pixels, most_rows: int) -> None:
         self._pixels = pixels
         self.source = pixels[np.zeros(most_rows, dtype=np.int64)] if pixels.resident is None else pixels.resident
 
-    def __call__(self, steps: np.ndarray) -> Iterator[Tensor]:
+    def __call__(self, draws: EpochDraws) -> Iterator[Draws]:
         """Each step's draws, on the device. They are valid until the next ones are taken."""
-        draws = torch.tensor(steps, device=self.source.device)
         if self._pixels.resident is not None:
-            yield from draws
+            yield from step_by_step(draws, self.source.device)
             return
-        rows, read = steps.shape[1], self._pixels.images.__getitem__
-        draws[:, :, SAMPLE] = torch.arange(rows, device=draws.device)
+        # From disk, each step's images are copied to the first rows of `source`, and the next are read meanwhile.
+        indices, read = draws["image"], self._pixels.images.__getitem__
+        steps, rows = indices.shape
+        in_source = draws | {"image": np.tile(np.arange(rows), (steps, 1))}
         with ThreadPoolExecutor(1) as ahead:
-            coming = ahead.submit(read, steps[0, :, SAMPLE])
-            for index, step in enumerate(draws):
+            coming = ahead.submit(read, indices[0])
+            for step, of_step in enumerate(step_by_step(in_source, self.source.device)):
                 self.source[:rows].copy_(torch.from_numpy(coming.result()))
-                if index + 1 < len(steps):
-                    coming = ahead.submit(read, steps[index + 1, :, SAMPLE])
-                yield step
+                if step + 1 < steps:
+                    coming = ahead.submit(read, indices[step + 1])
+                yield of_step

@@ -55,6 +55,11 @@ class Scenario:
         """Those that arrive for the first time."""
         return range(np.count_nonzero(self.counts(episode - 1)), np.count_nonzero(self.counts(episode)))
 
+    def class_arrivals(self, episode: int) -> np.ndarray:
+        """For each class that has arrived by this episode, the episode in which it first came."""
+        episodes_without = (self._counts[:, : self.classes(episode).stop] == 0).sum(axis=0)
+        return episodes_without - 2  # the counts begin two episodes before the first
+
     def present(self, episode: int) -> list[int]:
         """The classes of the episode's images."""
         return np.flatnonzero(self.counts(episode) > self.counts(episode - 1)).tolist()
@@ -126,6 +131,12 @@ class Scenario:
                     "correction would be fitted on them. Remove them from one of the two splits.",
                 )
         return digest([self.decoded.validation.fingerprint(indices) for indices in self.validation])
+
+
+def scenario_key(dataset: Dataset, seed: int) -> tuple[str, int]:
+    """Equal for runs that have the same scenario. Most do not depend on the seed."""
+    depends_on_seed = dataset.class_order == "seed" or dataset.stream == "data"
+    return repr(dataset), seed if depends_on_seed else 0
 
 
 def by_class(labels: np.ndarray, classes: list[int]) -> list[np.ndarray]:

@@ -7,7 +7,7 @@ from mers_ray.common.errors import InputError
 from mers_ray.common.randomness import stream
 from mers_ray.datasets.listing import Skipped, image_files
 from mers_ray.datasets.table import Table, TableError
-from mers_ray.training.networks import WORDNET_ID
+from mers_ray.training.models import WORDNET_ID
 
 HELD_OUT = 50  # images of each new class for the test set, and as many for validation
 KAGGLE_IMAGES, KAGGLE_LABELS = "ILSVRC/Data/CLS-LOC", "LOC_val_solution.csv"

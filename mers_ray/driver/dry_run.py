@@ -15,9 +15,9 @@ from mers_ray.config.planner import Plan
 from mers_ray.driver.search.cells import make_cells
 from mers_ray.driver.search.stored import open_searches
 from mers_ray.driver.tuning import describe_searches, print_outdated_searches
-from mers_ray.jobs.cost import count_sharing
 from mers_ray.jobs.forecast import forecast
 from mers_ray.jobs.making import check, prepare, runs_with_data
+from mers_ray.jobs.sharing import count_sharing, stand_in_jobs
 from mers_ray.jobs.status import read_status
 from mers_ray.jobs.stored import stored_jobs
 from mers_ray.results.forms import shown_runs
@@ -42,7 +42,7 @@ def dry_run(plan: Plan, machines: Sequence[Hardware], out: Path, as_json: bool, 
     without_data = [run for run in plan.runs if id(run) not in present]
     status = read_status(store, jobs, shown_runs(out / plan.sweep.name))
     runs = len(jobs) + len(without_data)
-    sharing = count_sharing(run.config for run in [*jobs.values(), *without_data])
+    sharing = count_sharing([*jobs, *stand_in_jobs(run.config for run in without_data)])
     if as_json:
         print(json.dumps({"runs": runs, "finished": len(status.finished), "ssl_trainings": sharing.ssl_trainings}))
         return
@@ -50,7 +50,7 @@ def dry_run(plan: Plan, machines: Sequence[Hardware], out: Path, as_json: bool, 
     print_plan(console, plan, machines, out, jobs, status, without_data)
     start = "pretraining" if all(run.config.data.pretrain_classes for run in plan.runs) else "first episode"
     shared = f"Shared: {counted(sharing.starts, start)} in place of {runs:,}"
-    if sharing.ssl_uses:
+    if sharing.ssl_uses > sharing.ssl_trainings:
         shared += f", and {counted(sharing.ssl_trainings, 'self-supervised training')} in place of {sharing.ssl_uses:,}"
     console.print(f"{shared}.")
     if without_data:

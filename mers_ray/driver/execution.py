@@ -12,9 +12,9 @@ from mers_ray.config.planner import Plan
 from mers_ray.driver.outputs import Outputs
 from mers_ray.driver.ray.start import local_ray
 from mers_ray.driver.search.state import Search
-from mers_ray.jobs.cost import in_running_order
 from mers_ray.jobs.job import Job
 from mers_ray.jobs.making import spec_of
+from mers_ray.jobs.sharing import in_running_order
 from mers_ray.store.records import TrialRecord
 from mers_ray.tracking.tracker import Tracker
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from rich.console import Console
 
 from mers_ray.cli.terminal import command_line, print_tables
+from mers_ray.results.metrics import own_metrics
 from mers_ray.results.outcome import Outcome
 from mers_ray.results.reader import read_outcomes, read_run
 from mers_ray.results.rows import outcome_row, write_results
@@ -70,5 +71,5 @@ class Outputs:
             for run_id, settings in self.run_list.runs.items()
             if self._outcomes[run_id].status == "finished"
         ]
-        write_results(self.folder / "results.csv", rows, self.varying)
+        write_results(self.folder / "results.csv", rows, self.varying, own_metrics(self.run_list.runs.values()))
         self._written = time.monotonic()

@@ -11,7 +11,8 @@ from mers_ray.common.settings import Settings
 from mers_ray.store.checkpointer import Checkpointer
 from mers_ray.training.flops import inference_flops
 from mers_ray.training.inference import infer
-from mers_ray.training.networks import Classifier, ModelSettings
+from mers_ray.training.models import Model
+from mers_ray.training.networks import Classifier
 
 
 class SslSettings(Settings):
@@ -29,7 +30,7 @@ class SslSettings(Settings):
 class Training:
     """What it takes to train a network like the run's classifier."""
 
-    model: ModelSettings
+    model: Model
     ssl: SslSettings
     bf16: bool
     flip: bool
@@ -40,7 +41,7 @@ class EmbeddingContext:
     """Holds only what the embedding `needs`, so that its stored result cannot depend on anything else."""
 
     given: dict[str, Any] = field(default_factory=dict)
-    stage: Checkpointer = field(default_factory=Checkpointer)
+    checkpointer: Checkpointer = field(default_factory=Checkpointer)
     flops: int = 0
 
     @property
@@ -59,7 +60,7 @@ class EmbeddingContext:
     def features(self, network: nn.Module, images: Tensor, batch_size: int | None = None) -> Tensor:
         """Run a network over the images in batches and in eval mode, and count the cost."""
         self.flops += inference_flops(network, images)
-        return infer(network, images, batch_size, None if "training" in self.given else self.stage.report)
+        return infer(network, images, batch_size, None if "training" in self.given else self.checkpointer.report)
 
     def _get(self, need: str) -> Any:
         if need not in self.given:

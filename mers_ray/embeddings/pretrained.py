@@ -14,7 +14,7 @@ from mers_ray.common.errors import SettingError, one_line
 from mers_ray.common.registry import register
 from mers_ray.embeddings.base import Embedding, EmbeddingContext
 from mers_ray.embeddings.dinov2 import load_dinov2
-from mers_ray.training.networks import check_timm_name
+from mers_ray.training.models import check_timm_name
 
 DINOV2_PATCH_SIZE = 14
 DINOV2_IMAGE_SIZE = 224

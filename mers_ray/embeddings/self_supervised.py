@@ -7,15 +7,17 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
-from mers_ray.common.randomness import stream
-from mers_ray.data.augment import to_float
+from mers_ray.common.randomness import seeded_globals, stream
+from mers_ray.data.pixels import Draws, EpochDraws, step_by_step, to_float
 from mers_ray.embeddings.base import Embedding, EmbeddingContext, SslSettings, Training
 from mers_ray.embeddings.views import ViewRecipe, draw_views, make_views
-from mers_ray.training.fit import Fitter, Schedule
-from mers_ray.training.flops import inference_flops
+from mers_ray.store.checkpointer import Checkpointer
+from mers_ray.training.flops import inference_flops, training_cost
+from mers_ray.training.graph import fastest
 from mers_ray.training.networks import Backbone, autocast, place
-from mers_ray.training.optimizer import Lars
+from mers_ray.training.optimizers import Lars
 from mers_ray.training.sampling import epoch_batches, steps_per_epoch
+from mers_ray.training.state import TrainingState
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 AreaShare = Annotated[float, Field(gt=0, le=1)]
@@ -42,52 +44,83 @@ class SelfSupervised(Embedding):
         raise NotImplementedError(f"the embedding '{self.name}' needs a loss() method")
 
     def embed(self, images: Tensor, context: EmbeddingContext) -> Tensor:
-        return context.features(self.train(images, context), images)
-
-    def train(self, images: Tensor, context: EmbeddingContext) -> nn.Module:
-        backbone, fitter = self.fitter(images, context.training)
-        context.flops += fitter.fit(self.schedule(images, context.training, context.seed), context.stage)
-        return backbone
+        trainer = SslTrainer(self, images, context.training, context.seed)
+        context.flops += trainer.flops()
+        trainer.train(context.checkpointer)
+        return context.features(trainer.backbone, images)
 
     def cost(self, example: Tensor, count: int, training: Training) -> int:
         images = example.expand(count, -1, -1, -1)
-        (backbone, fitter), schedule = self.fitter(images, training), self.schedule(images, training, 0)
-        return fitter.step_cost(schedule.example()[0]).total * schedule.steps + inference_flops(backbone, images)
+        trainer = SslTrainer(self, images, training, seed=0)
+        return trainer.flops() + inference_flops(trainer.backbone, images)
 
-    def fitter(self, images: Tensor, training: Training) -> tuple[Backbone, Fitter]:
-        from_scratch = training.model.model_copy(update={"pretrained": False})
-        backbone = Backbone(from_scratch, tuple(images.shape[1:]), training.bf16)
-        projector = self.projector(backbone.width)
-        network = nn.ModuleList([backbone, projector])
-        place(network, images.device)
 
-        def loss(draws: Tensor) -> Tensor:
-            views = make_views(to_float(images[draws[:, 0].long()]), draws[:, 1:].float())
-            projections = []
-            for view in views.chunk(2):  # each view has its own BatchNorm statistics, as in solo-learn
-                features = backbone(view)
-                with autocast(features, training.bf16):
-                    projections.append(projector(features).float())
-            return self.loss(*projections)
+class SslTrainer:
+    """Trains a new backbone and projector on `images`, which are uint8, N × H × W × C."""
+
+    def __init__(self, method: SelfSupervised, images: Tensor, training: Training, seed: int) -> None:
+        self.method, self.images, self.training, self.seed = method, images, training, seed
+        self.backbone = Backbone(training.model.from_scratch(), tuple(images.shape[1:]), training.bf16)
+        self.projector = method.projector(self.backbone.width)
+        network = nn.ModuleList([self.backbone, self.projector])
+        place(network.train(), images.device)
 
         ssl = training.ssl
-        return backbone, Fitter(network, Lars(network, ssl.momentum, ssl.weight_decay, ssl.trust), loss)
+        self.batch_size = max(2, min(ssl.batch_size, len(images)))  # a repeated image would be its own negative
+        self.steps_per_epoch = steps_per_epoch(len(images), self.batch_size)
+        self.steps = ssl.epochs * self.steps_per_epoch
+        peak_lr = method.lr * self.batch_size / REFERENCE_BATCH
+        trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        optimizer = Lars(trained, peak_lr, ssl.momentum, ssl.weight_decay, ssl.trust)
+        self.state = TrainingState({"network": network}, optimizer, peak_lr)
 
-    def schedule(self, images: Tensor, training: Training, seed: int) -> Schedule:
-        count, height, width, _ = images.shape
-        batch_size = max(2, min(training.ssl.batch_size, count))  # a repeated image would be its own negative
-        flip = 0.5 if training.flip else 0.0
-        recipe = ViewRecipe(self.crop_scale, self.jitter, 0.8, self.grey, flip, self.blur, self.solarize)
+    def train(self, checkpointer: Checkpointer) -> None:
+        state, ssl = self.state, self.training.ssl
+        if snapshot := checkpointer.resume():
+            state.restore(snapshot)
+        step = fastest(self.step, state, self.steps, checkpointer.notes)
+        for epoch in range(len(state.epoch_losses), ssl.epochs):
+            with seeded_globals(self.seed, epoch):
+                for index, draws in enumerate(step_by_step(self.draw(epoch), self.images.device)):
+                    state.scale_lr(warmup_cosine(epoch + index / self.steps_per_epoch, ssl))
+                    step(draws)
+                    checkpointer.report((epoch * self.steps_per_epoch + index + 1) / self.steps)
+            state.end_epoch(self.steps_per_epoch)
+            checkpointer.save_if_due(state.snapshot)
 
-        def draw(epoch: int) -> np.ndarray:
-            rng = stream(seed, "views", epoch)
-            indices = np.tile(epoch_batches(rng, count, batch_size), 2)
-            views = draw_views(rng, indices.size, width / height, recipe).reshape(*indices.shape, -1)
-            return np.concatenate([indices[..., None], views], axis=-1)
+    def step(self, draws: Draws) -> None:
+        loss = self.loss(draws)
+        loss.backward()
+        self.state.loss_sum += loss.detach()
+        self.state.optimizer.step()
+        self.state.optimizer.zero_grad()
 
-        peak = self.lr * batch_size / REFERENCE_BATCH
-        ssl, steps = training.ssl, steps_per_epoch(count, batch_size)
-        return Schedule(ssl.epochs * steps, steps, draw, lambda done: peak * warmup_cosine(done, ssl), seed)
+    def loss(self, draws: Draws) -> Tensor:
+        views = make_views(to_float(self.images[draws["image"]]), draws["view"].float())
+        projections = []
+        for view in views.chunk(2):  # each view has its own BatchNorm statistics, as in solo-learn
+            features = self.backbone(view)
+            with autocast(features, self.training.bf16):
+                projections.append(self.projector(features).float())
+        return self.method.loss(*projections)
+
+    def draw(self, epoch: int) -> EpochDraws:
+        """Each batch's images twice over, and how to make a view of each."""
+        method, (count, height, width, _) = self.method, self.images.shape
+        flip = 0.5 if self.training.flip else 0.0
+        recipe = ViewRecipe(method.crop_scale, method.jitter, 0.8, method.grey, flip, method.blur, method.solarize)
+        rng = stream(self.seed, "views", epoch)
+        indices = np.tile(epoch_batches(rng, count, self.batch_size), 2)
+        views = draw_views(rng, indices.size, width / height, recipe)
+        return {"image": indices, "view": views.reshape(*indices.shape, -1)}
+
+    def example_draws(self) -> Draws:
+        return next(step_by_step(self.draw(0), self.images.device))
+
+    def flops(self) -> int:
+        """Of all steps."""
+        with self.state.undone():
+            return training_cost(lambda: self.loss(self.example_draws())).total * self.steps
 
 
 def warmup_cosine(done: float, ssl: SslSettings) -> float:

@@ -48,6 +48,10 @@ class Reach:
         return {path for path, _ in self._visited}
 
     @property
+    def uses_packages(self) -> bool:
+        return bool(self._outside)
+
+    @property
     def words(self) -> set[str]:
         statements = [statement for of_file in self.statements.values() for statement in of_file]
         return {word for statement in statements for word in statement.names | statement.attributes}

@@ -25,6 +25,14 @@ def code_of(cls: type[Component]) -> str:
     return digest([reach.digest, _package_of(cls.__module__), _raised_versions(cls, reach)])
 
 
+def mentions(cls: type[Component], word: str) -> bool:
+    """Whether a plug-in's code has this name or attribute, or may have it from a built-in component or a package."""
+    reach = reach_of(cls.__module__, cls.__qualname__.partition(".")[0])
+    built_in_modules = {built_in.__module__ for built_in in built_ins(cls.section).values()}
+    is_opaque = not reach.statements or reach.uses_packages or not built_in_modules.isdisjoint(reach.library_modules)
+    return is_opaque or word in reach.words
+
+
 def built_in_part(cls: type[Component]) -> str | None:
     """Its key among the versions, such as `method.er`."""
     return next((part for part, built_in in built_ins(cls.section).items() if built_in is cls), None)
@@ -90,7 +98,7 @@ def _raised_versions(cls: type[Component], reach: Reach) -> dict[str, int]:
 
 
 def _builds_on(cls: type[Component], reach: Reach, part: str) -> bool:
-    section = part.partition(".")[0]
+    section = part.rpartition(".")[0]
     built_in = built_ins(section)[part]
     # SimCLR's golden run guards the seeds and the training that such embeddings are given.
     if part == "embeddings.simclr" and {"seed", "training"}.intersection(getattr(cls, "needs", ())):

@@ -12,8 +12,9 @@ from pathlib import Path
 PACKAGE = Path(__file__).resolve().parents[1]
 # These never count in an id, however they are installed. An upgrade of torch must not cost a study.
 LIBRARIES = frozenset(
-    "mers_ray filelock jinja2 joblib matplotlib mlflow numpy optuna pandas PIL psutil pydantic ray rich ruamel "  # noqa: SIM905
-    "safetensors scipy sklearn timm torch torchvision tqdm transformers typing_extensions".split()
+    {"mers_ray", "filelock", "huggingface_hub", "jinja2", "joblib", "matplotlib", "mlflow", "numpy", "optuna"}
+    | {"pandas", "PIL", "pydantic", "ray", "rich", "ruamel", "safetensors", "scipy", "sklearn", "timm", "torch"}
+    | {"torchvision", "tqdm", "typing_extensions"}
 )
 SITE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 

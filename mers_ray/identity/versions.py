@@ -12,6 +12,7 @@ VERSIONS = {
     "method.er_ace": 1,
     "method.mir": 1,
     "method.naive": 1,
+    "train.schedule.linear": 1,  # without a budget. A run's default optimiser, schedule and so on count as the learner
     "selector.herding": 1,
     "selector.maxherding": 1,
     "selector.probcover": 1,

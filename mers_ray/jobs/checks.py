@@ -1,18 +1,18 @@
 """What has to hold between a run's settings and its data. All of it is found before any training."""
 
 import numpy as np
-import psutil
 import torch
 
-from mers_ray.budgeted.budget import FORWARD
-from mers_ray.budgeted.corrections import Ace, Fitted
 from mers_ray.common.errors import SettingError, one_line
+from mers_ray.common.hardware import total_memory
 from mers_ray.common.randomness import seeded_globals
 from mers_ray.embeddings.pretrained import DINOV2_PATCH_SIZE, DinoV2, Pretrained, Timm
+from mers_ray.identity.components import built_in_part, mentions
 from mers_ray.jobs.job import Job
 from mers_ray.jobs.parts import model_convolutions
-from mers_ray.learner.buffer import candidate_counts
-from mers_ray.training.networks import Backbone, ModelSettings, pretrained_head
+from mers_ray.learner.config import RunConfig
+from mers_ray.training.models import Model, TimmModel
+from mers_ray.training.networks import Backbone
 from mers_ray.training.probe import probe
 
 MOST_UNSEEN_SHARE = 0.02  # some published networks leave this much: patches of 14 pixels on images of 384
@@ -20,21 +20,10 @@ MOST_UNSEEN_SHARE = 0.02  # some published networks leave this much: patches of 
 
 def check_against_data(job: Job) -> None:
     config, scenario = job.config, job.scenario
-    correction = config.recipe.correction if config.recipe else None
-    episodes = range(scenario.episodes)
-    if isinstance(correction, Ace) and all(len(scenario.present(e)) == scenario.classes(e).stop for e in episodes):
-        raise SettingError(
-            "correction",
-            "every time step of this stream has all classes seen, so 'ace' would equal cross-entropy. "
-            "Leave that combination out with `exclude`.",
-        )
-    if isinstance(correction, Fitted) and config.budget:
-        images = correction.validation_per_class * len(scenario.class_names)
-        if FORWARD * images > config.budget.iterations * config.train.batch_size / 2:
-            raise SettingError(
-                "correction.validation_per_class",
-                f"{images:,} validation images would take over half the budget. Lower it.",
-            )
+    config.method.check_run(config.facts(tuple(embedding.name for embedding in config.embeddings), scenario))
+    _check_loss_is_called(config)
+    for episode in scenario.all_episodes if config.capacity else ():
+        job.buffer_plan.quotas(episode)  # refuses what a policy must not give
     patch_size = model_convolutions(config.model, scenario.image_shape).patch_size
     _check_patches("data.image_size", config.model.name, patch_size, scenario.image_shape[:2])
     for embedding in config.embeddings:
@@ -47,7 +36,7 @@ def check_against_data(job: Job) -> None:
 
 def check_pretrained_head(job: Job) -> None:
     config, names = job.config, job.scenario.class_names[: job.scenario.pretrain_classes]
-    if config.budget and not config.budget.pretrain_iterations and not pretrained_head(config.model, names):
+    if config.budget and not config.budget.pretrain_iterations and not config.model.pretrained_head(names):
         raise SettingError(
             "data.pretrain_classes",
             f"{config.model.name} has no classifier for classes such as '{names[0]}'. "
@@ -55,7 +44,7 @@ def check_pretrained_head(job: Job) -> None:
         )
 
 
-def try_model(settings: ModelSettings, shape: tuple[int, ...], batch_size: int) -> None:
+def try_model(settings: Model, shape: tuple[int, ...], batch_size: int) -> None:
     height, width, channels = shape
     try:
         with seeded_globals(0), torch.no_grad():
@@ -64,16 +53,28 @@ def try_model(settings: ModelSettings, shape: tuple[int, ...], batch_size: int) 
     except Exception as error:
         raise SettingError(
             "model.name",
-            f"could not {'download and ' if settings.pretrained else ''}run {settings.name} on {width}×{height} "
+            f"could not {'download and ' if settings.is_pretrained else ''}run {settings.name} on {width}×{height} "
             f"images ({one_line(error)}). Choose another model, or raise data.image_size or train.batch_size.",
         ) from error
     _check_patches("data.image_size", settings.name, probe(backbone, shape).patch_size, shape[:2])
 
 
+def _check_loss_is_called(config: RunConfig) -> None:
+    """Without a buffer a replay method is fine-tuning. One that never replays, such as LwF, must not pass for that."""
+    method = type(config.method)
+    is_never_called = config.buffer_size == 0 and config.data.episodes > 1 and not config.method.trains_without_replay
+    if is_never_called and not built_in_part(method) and not mentions(method, "replay"):
+        raise SettingError(
+            "buffer_size",
+            f"the loss of '{config.method.name}' never looks at step.replay, and yet would not be called without a "
+            "buffer. Add `uses_buffer = False` to its class.",
+        )
+
+
 def _patch_size(embedding: Pretrained) -> int:
     if isinstance(embedding, Timm):
         side = embedding.image_size or 0
-        return model_convolutions(ModelSettings(name=embedding.model_name), (side, side, 3)).patch_size
+        return model_convolutions(TimmModel(name=embedding.model_name), (side, side, 3)).patch_size
     return DINOV2_PATCH_SIZE if isinstance(embedding, DinoV2) else 1
 
 
@@ -89,8 +90,8 @@ def _check_patches(key: str, network: str, patch_size: int, sides: tuple[int, ..
 
 
 def _check_fits_in_memory(job: Job, embedding: str) -> None:
-    most = max(candidate_counts(job.config.capacity, job.scenario).values(), default=0)
-    if (needed := most * int(np.prod(job.scenario.image_shape))) > psutil.virtual_memory().total / 2:
+    most = max(job.buffer_plan.candidate_counts().values(), default=0)
+    if (needed := most * int(np.prod(job.scenario.image_shape))) > total_memory() / 2:
         raise SettingError(
             "embeddings",
             f"'{embedding}' needs all of an episode's images at once: {needed / 1e9:,.0f} GB, which is over half of "

@@ -7,6 +7,7 @@ from mers_ray.data.scenario import Scenario
 from mers_ray.jobs.parts import model_convolutions
 from mers_ray.learner.config import RunConfig
 from mers_ray.learner.evaluate import is_joint
+from mers_ray.methods.naive import Naive
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,10 @@ def _is_joint_on_unequal_tests(config: RunConfig, scenario: Scenario) -> bool:
     return is_joint(scenario) and len(set(map(len, scenario.test))) > 1
 
 
+def _draws_nothing_from_the_buffer(config: RunConfig, scenario: Scenario) -> bool:
+    return config.method.trains_without_replay and not isinstance(config.method, Naive)
+
+
 FIXES = {
     "fix.stored_logits": Fix(
         "where classes recur, 0.2.0 overwrote the stored logits of exemplars in each episode", _reranks_stored_logits
@@ -41,6 +46,8 @@ FIXES = {
     "fix.joint_scores": Fix(
         "0.2.0 scored joint training in a way that unequal test sets made unfair to the other runs",
         _is_joint_on_unequal_tests,
-        ("first episode",),
+    ),
+    "fix.loss_without_replay": Fix(
+        "0.2.0 never called the loss of a method that draws nothing from the buffer", _draws_nothing_from_the_buffer
     ),
 }

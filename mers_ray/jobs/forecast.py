@@ -1,30 +1,30 @@
 """A sweep's hours and disk, from timing a few real steps of each kind of work."""
 
-import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, repeat
-from pathlib import Path
 
 import numpy as np
 import torch
 
 from mers_ray.common.hardware import set_up_torch
 from mers_ray.config.resources import Resources
-from mers_ray.embeddings.self_supervised import SelfSupervised
+from mers_ray.data.pixels import Pixels
+from mers_ray.data.scenario import PRETRAINING
+from mers_ray.embeddings.self_supervised import SelfSupervised, SslTrainer
 from mers_ray.jobs.cost import WorkItem, work_left
 from mers_ray.jobs.job import Job
 from mers_ray.jobs.migration import shared_work_to_rename
-from mers_ray.learner.buffer import Buffer, quotas
-from mers_ray.learner.embed import compute_embedding
-from mers_ray.learner.pretraining import pretrainer
-from mers_ray.learner.run import Run
+from mers_ray.learner.buffer import Buffer
+from mers_ray.learner.embed import compute_embedding, embedding_inputs
+from mers_ray.learner.learner import Learner
+from mers_ray.learner.pretraining import pretraining_learner
+from mers_ray.learner.trainer import Trainer
 from mers_ray.store.checkpointer import Checkpointer
 from mers_ray.store.folder import Store
 from mers_ray.store.pictures import SHEET_CLASSES, SHEET_EXEMPLARS, SHEET_TILE
-from mers_ray.training.fit import Fitter, Schedule
+from mers_ray.training.graph import fastest
 
 TIMING_SECONDS = 1.5
 SAMPLE_IMAGES = 64
@@ -43,10 +43,7 @@ def forecast(jobs: Sequence[Job], store: Store, resources: Resources) -> Forecas
     from_0_2 = {new for old, new in shared_work_to_rename(store, jobs).items() if store.has_shared(old)}
     work = {item.key: (item, job) for job in jobs for item in work_left(job, store) if item.key not in from_0_2}
     examples = {item.kind: (item, job) for item, job in work.values()}
-    with tempfile.TemporaryDirectory() as scratch:
-        measured = {
-            kind: _measure(Run(job, Store(Path(scratch)), device), job, item) for kind, (item, job) in examples.items()
-        }
+    measured = {kind: _measure(job, item, device) for kind, (item, job) in examples.items()}
     seconds: dict[str, float] = defaultdict(float)
     kept, working = sum(map(_kept_by_run, jobs)), 0
     for item, job in work.values():
@@ -59,53 +56,56 @@ def forecast(jobs: Sequence[Job], store: Store, resources: Resources) -> Forecas
     return Forecast(dict(seconds), kept, working)
 
 
-def seconds_per_step(fitter: Fitter, schedule: Schedule, seconds: float = TIMING_SECONDS) -> float:
+def seconds_per_step(trainer: Trainer | SslTrainer, seconds: float | None = None) -> float:
     """After a warm-up, and as a graph where training would use one."""
-    fitter.network.train()
-    step, steps = fitter.fast_step(schedule, Checkpointer()), schedule.example()
-    fitter.optimizer.lr.fill_(schedule.lr(0))
-    step(*fitter.feed(steps[-1:]))
-    fitter.optimizer.lr.item()  # waits for the device
+    step, draws = fastest(trainer.step, trainer.state, trainer.steps, notes=[]), trainer.example_draws()
+    trainer.state.scale_lr(0)  # the same batch over and over must not lead to infinities, which are slow
+    for _ in range(2):  # a graph is captured in the second
+        step(draws)
+    trainer.state.lr.item()  # waits for the device
     started, count = time.perf_counter(), 0
-    for draws in chain.from_iterable(map(fitter.feed, repeat(steps))):
+    while count == 0 or time.perf_counter() - started < (seconds or TIMING_SECONDS):
         step(draws)
         count += 1
-        if time.perf_counter() - started >= seconds:
-            break
-    fitter.optimizer.lr.item()
+    trainer.state.lr.item()
     return (time.perf_counter() - started) / count
 
 
-def replay_schedule(run: Run, episode: int) -> Schedule:
-    """An episode's schedule, with the first images of each earlier class standing in for exemplars."""
-    stored = run.scenario.counts(episode - 1)[: run.scenario.classes(episode).start].tolist()
-    if stored and run.config.buffer_size != "all":
-        stored = quotas(run.config.capacity, stored)
-    return run.trainer.begin(episode, Buffer([np.arange(count) for count in stored]))
+def example_trainer(job: Job, episode: int, device: torch.device) -> Trainer:
+    """For an episode of an untrained run, with the first images of each class standing in for exemplars."""
+    config, scenario = job.config, job.scenario
+    pixels, classes = Pixels(scenario.train_split.images, device), len(scenario.class_names)
+    if episode == PRETRAINING:
+        return Trainer(pretraining_learner(config, scenario, pixels), episode, Buffer())
+    buffer = Buffer()
+    if episode > scenario.all_episodes.start:
+        is_unlimited = config.buffer_size == "all"
+        counts = scenario.counts(episode - 1).tolist() if is_unlimited else job.buffer_plan.quotas(episode - 1)
+        buffer.exemplars = [np.arange(count) for count in counts]
+        buffer.logits = [torch.zeros(count, classes) for count in counts if config.method.stores_logits]
+    return Trainer(Learner(config, scenario, pixels, classes), episode, buffer)
 
 
-def _measure(run: Run, job: Job, item: WorkItem) -> tuple[float, int]:
+def _measure(job: Job, item: WorkItem, device: torch.device) -> tuple[float, int]:
     """The seconds for one of the item's images, and the bytes of the weights or of one image's vector."""
     if item.label in ("training", "pretraining"):
-        size = sum(tensor.nbytes for tensor in run.network.state_dict().values())
+        # Without iterations, pretraining only stores the weights.
+        trainer = example_trainer(job, item.episode if item.images else 0, device)
+        size = sum(tensor.nbytes for tensor in trainer.network.state_dict().values())
         if not item.images:
             return 0, size
-        if item.label == "training":
-            trainer, schedule = run.trainer, replay_schedule(run, item.episode)
-        else:
-            trainer = pretrainer(job.config, job.scenario, run.pixels)
-            schedule = trainer.begin(item.episode, Buffer())
-        with_scoring = 1 + trainer.scoring_flops / trainer.fitter.step_cost(schedule.example()[0]).total
-        return seconds_per_step(trainer.fitter, schedule) * schedule.steps * with_scoring / item.images, size
+        with_scoring = 1 + trainer.scoring_flops / trainer.step_cost.total
+        return seconds_per_step(trainer) * trainer.steps * with_scoring / item.images, size
     (embedding,) = (embedding for embedding in job.config.embeddings if embedding.name == item.label)
-    given, indices = job.embedding_inputs(embedding, item.episode), job.scenario.train_indices(item.episode)
+    given, indices = embedding_inputs(embedding, job.config, item.episode), job.scenario.train_indices(item.episode)
+    pixels = Pixels(job.scenario.train_split.images, device)
     if isinstance(embedding, SelfSupervised):
-        backbone, fitter = embedding.fitter(images := run.pixels[indices], given["training"])
-        schedule = embedding.schedule(images, given["training"], given["seed"])
-        return seconds_per_step(fitter, schedule) / schedule.draw(0).shape[1], 4 * backbone.width
-    stage = Checkpointer()
-    vectors = compute_embedding(embedding, run.pixels, indices[:SAMPLE_IMAGES], given, stage)["vectors"]
-    return stage.seconds / len(vectors) / (item.images / len(indices)), vectors[0].nbytes
+        ssl = SslTrainer(embedding, pixels[indices], given["training"], given["seed"])
+        return seconds_per_step(ssl) / (2 * ssl.batch_size), 4 * ssl.backbone.width
+    stopwatch = Checkpointer()
+    vectors = compute_embedding(embedding, pixels, indices[:SAMPLE_IMAGES], given, stopwatch)["vectors"]
+    passes_of_each_image = item.images / len(indices)
+    return stopwatch.seconds / len(vectors) / passes_of_each_image, vectors[0].nbytes
 
 
 def _kept_by_run(job: Job) -> int:

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-from mers_ray.budgeted.corrections import Fitted
 from mers_ray.common.settings import Settings
 from mers_ray.data.scenario import PRETRAINING, Scenario
 from mers_ray.embeddings.base import Embedding
@@ -25,14 +24,15 @@ from mers_ray.jobs.parts import (
     model_parts,
     patch_parts,
 )
-from mers_ray.learner.buffer import selects_after
-from mers_ray.learner.config import REPLAY_SETTINGS, RunConfig
-from mers_ray.learner.embed import embedding_inputs
+from mers_ray.learner.buffer_plan import BufferPlan
+from mers_ray.learner.config import RunConfig
+from mers_ray.learner.embed import artifact_name, embedding_inputs
 from mers_ray.learner.pretraining import pretraining_config
 from mers_ray.store.files import digest
 from mers_ray.store.folder import episode_key
 from mers_ray.store.records import RunRecord
 from mers_ray.store.version import __version__
+from mers_ray.training.settings import REPLAY_SETTINGS
 
 LIBRARIES = ("torch", "timm", "numpy")
 KEY_DIGITS = 20
@@ -56,7 +56,7 @@ class Job:
     @cached_property
     def run_id(self) -> str:
         """`SETTINGS-CODE`, so that the results of earlier code for the same run are easy to find."""
-        settings = self.settings_digest({key: changed_settings(part) for key, part in self.components.items()})
+        settings = self.settings_digest(self._changed_settings)
         if hashes := as_hashes_of_0_2(self.code, self.components):
             return f"{settings}-{digest(hashes)[:6]}"  # 0.2.0 computed the same, so its id stays
         return f"{settings}-{digest(self.code)[:10]}"
@@ -91,8 +91,7 @@ class Job:
     @property
     def data_identity(self) -> dict[str, Any]:
         identity: dict[str, Any] = {"padding": self.scenario.padding, "flip": self.scenario.flip}
-        recipe = self.config.recipe
-        if recipe and isinstance(recipe.correction, Fitted) and self.scenario.has_validation:
+        if self.config.method.validates and self.scenario.has_validation:
             identity["validation"] = self.scenario.validation_fingerprint
         return identity
 
@@ -100,21 +99,21 @@ class Job:
     def shared_work(self) -> dict[str, SharedWork]:
         """By what it is, as in `first episode` or `simclr 3`."""
         work = {"pretraining" if self.scenario.pretrain_classes else "first episode": self._start}
-        for episode in self.scenario.all_episodes:
-            for embedding in self.config.embeddings:
-                if "classifier" not in embedding.needs and selects_after(self.config.capacity, self.scenario, episode):
-                    work[f"{embedding.name} {episode + 1}"] = self._embedding(embedding, episode)
+        shared = [embedding for embedding in self.config.embeddings if "classifier" not in embedding.needs]
+        for episode in filter(self.buffer_plan.selects_after, self.scenario.all_episodes) if shared else ():
+            for embedding in shared:
+                work[artifact_name(embedding, episode)] = self._embedding(embedding, episode)
         return work
+
+    @cached_property
+    def buffer_plan(self) -> BufferPlan:
+        return BufferPlan(self.config, self.scenario)
 
     def training_key(self, episode: int) -> str:
         return episode_key(self.run_id, episode) if episode > self.scenario.all_episodes.start else self._start.key
 
     def embedding_key(self, embedding: Embedding, episode: int) -> str:
-        known = self.shared_work.get(f"{embedding.name} {episode + 1}")
-        return (known or self._embedding(embedding, episode)).key
-
-    def embedding_inputs(self, embedding: Embedding, episode: int) -> dict[str, Any]:
-        return embedding_inputs(embedding, self.config.seed, episode, self.config.ssl_training)
+        return self.shared_work[artifact_name(embedding, episode)].key
 
     def new_record(self, device: torch.device) -> RunRecord:
         return RunRecord(
@@ -134,7 +133,7 @@ class Job:
 
     @cached_property
     def _model_parts(self) -> Parts:
-        return model_parts(self.config.model.name)
+        return model_parts(self.config.model)
 
     @cached_property
     def _fixes(self) -> list[str]:
@@ -150,48 +149,68 @@ class Job:
         return self._pretraining() if self.scenario.pretrain_classes else self._first_episode()
 
     def _first_episode(self) -> SharedWork:
-        config, scenario = self.config, self.scenario
-        used = []
-        if config.recipe:
-            used += ["method", "sampler", "correction"]
-        if config.recipe and config.recipe.uses_selector:
-            used += ["selector"]
+        """Nothing is replayed yet. So the buffer plays no part, and most methods and selectors play none either."""
+        config, scenario, method = self.config, self.scenario, self.config.method
+        used = list(config.training_components)
+        unused_settings = REPLAY_SETTINGS
+        if method.changes_first_episode:
+            used += ["method", *method.first_episode_helpers]
+            unused_settings = frozenset()
         data: list[Any] = [scenario.episode_fingerprints[0], len(scenario.class_names)]
-        if config.equal_compute and config.ssl:  # its length depends on all episodes, and on the buffer's size
-            used += ["equal_compute"]
-            data = [self.data_digest, config.capacity, changed_settings(config.ssl)]
-        components = {key: changed_settings(self.components[key]) for key in used}
-        parts = [self._component_parts[key] for key in used]
-        code = self._code_of("first episode", learner_parts(), self._model_parts, *parts)
-        key = _key("first", first_episode_settings(config), components, data, self.data_identity, code)
-        return SharedWork(key, code, 0)
+        if config.equal_compute and config.ssl:  # its length depends on all the selections of the run
+            used.append("equal_compute")
+            data = [self.data_digest, self.buffer_plan.candidate_counts(), changed_settings(config.ssl)]
+        code = self._code_of("first episode", learner_parts(), self._model_parts, *self._parts_of(used))
+        settings = _training_settings(config, unused_settings), self._settings_of(used)
+        return SharedWork(_key("first", settings, data, self.data_identity, code), code, 0)
 
     def _pretraining(self) -> SharedWork:
-        config, scenario = pretraining_config(self.config), self.scenario
+        scenario, used = self.scenario, list(self.config.training_components)
         data = scenario.episode_fingerprints[PRETRAINING], scenario.padding, scenario.flip
-        code = self._code_of("pretraining", learner_parts(), self._model_parts)
-        return SharedWork(_key("pretraining", first_episode_settings(config), data, code), code, PRETRAINING)
+        code = self._code_of("pretraining", learner_parts(), self._model_parts, *self._parts_of(used))
+        settings = _training_settings(pretraining_config(self.config), REPLAY_SETTINGS), self._settings_of(used)
+        return SharedWork(_key("pretraining", settings, data, code), code, PRETRAINING)
+
+    def _parts_of(self, keys: list[str]) -> list[Parts]:
+        return [self._component_parts[key] for key in keys]
+
+    def _settings_of(self, keys: list[str]) -> dict[str, Any]:
+        return {key: self._changed_settings[key] for key in keys}
+
+    @cached_property
+    def _changed_settings(self) -> dict[str, dict[str, Any]]:
+        return {key: changed_settings(component) for key, component in self.components.items()}
+
+    @cached_property
+    def _ssl_settings(self) -> Any:
+        training = self.config.ssl_training
+        return training and (
+            changed_settings(training.model),
+            changed_settings(training.ssl),
+            training.bf16,
+            training.flip,
+        )
 
     def _embedding(self, embedding: Embedding, episode: int) -> SharedWork:
         """It does not depend on the learner, so that a new version of that trains no SimCLR again."""
-        inputs, own = self.embedding_inputs(embedding, episode), self._component_parts[f"embeddings.{embedding.name}"]
-        if training := inputs.get("training"):
-            model, ssl = changed_settings(training.model), changed_settings(training.ssl)
-            inputs["training"] = model, ssl, training.bf16, training.flip
-            code = self._code_of("ssl", own, self._model_parts)
+        name, inputs = f"embeddings.{embedding.name}", embedding_inputs(embedding, self.config, episode)
+        if "training" in inputs:
+            inputs["training"] = self._ssl_settings
+            code = self._code_of("ssl", self._component_parts[name], self._model_parts)
         else:
-            code = self._code_of("embedding", own)
+            code = self._code_of("embedding", self._component_parts[name])
         images = self.scenario.image_fingerprints[episode]
-        if self.scenario.classes_recur and episode > 0:  # the run's own exemplars are embedded too
+        if self.buffer_plan.ranks_exemplars(episode):  # the run's own exemplars are embedded too
             images = episode_key(self.run_id, episode)
-        key = _key("embedding", changed_settings(embedding), inputs, images, code)
-        return SharedWork(key, code, episode, embedding)
+        return SharedWork(
+            _key("embedding", self._changed_settings[name], inputs, images, code), code, episode, embedding
+        )
 
 
-def first_episode_settings(config: RunConfig) -> list[Any]:
-    """What matters to any training before there is something to replay or to distil."""
+def _training_settings(config: RunConfig, unused: frozenset[str]) -> list[Any]:
+    """The budget's `rule` is left out: it is about teachers, and the first training has none."""
     budget = config.budget and changed_settings(config.budget, without=["rule"])
-    return [changed_settings(config.model), changed_settings(config.train, REPLAY_SETTINGS), budget, config.seed]
+    return [changed_settings(config.model), changed_settings(config.train, unused), budget, config.seed]
 
 
 def environment(device: torch.device) -> dict[str, str]:

@@ -14,6 +14,8 @@ def make_run_list(plan: Plan, store: Store, jobs: Jobs, tuning: Tuning, examples
     """`examples` stand for the searches' trials, whose embeddings are worth keeping too."""
     run_list = RunList(name=plan.sweep.name, runs={}, tuning=tuning, prices=plan.prices)
     run_list.shared = sorted({work.key for job in (*jobs, *examples) for work in job.shared_work.values()})
+    metrics = [metric for job in jobs for metric in job.config.metrics]
+    run_list.lower_is_better = sorted({metric.name for metric in metrics if not metric.higher_is_better})
     # Machines may have resolved `auto` differently. That marks a cell, and must not split its table.
     is_mixed = len({job.config.train.precision for job, run in jobs.items() if run.has_auto_precision}) > 1
     for job, run in jobs.items():

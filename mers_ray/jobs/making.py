@@ -14,11 +14,10 @@ from mers_ray.config.plugins import load_plugins
 from mers_ray.config.resolve import resolve
 from mers_ray.data.base import Dataset
 from mers_ray.data.decoded import Decoded, open_decoded, source_key
-from mers_ray.data.scenario import PRETRAINING, Scenario
+from mers_ray.data.scenario import PRETRAINING, Scenario, scenario_key
 from mers_ray.identity.files import HashedFile, look_again
 from mers_ray.jobs.checks import check_against_data, check_pretrained_head, try_model
 from mers_ray.jobs.job import Job
-from mers_ray.training.networks import ModelSettings
 
 
 def make_jobs(plan: Plan, runs: Sequence[PlannedRun] | None = None) -> dict[Job, PlannedRun]:
@@ -28,7 +27,7 @@ def make_jobs(plan: Plan, runs: Sequence[PlannedRun] | None = None) -> dict[Job,
     jobs: dict[str, tuple[Job, PlannedRun]] = {}
     for run in plan.runs if runs is None else runs:
         data, seed = run.config.data, run.config.seed
-        key = repr(data), seed if data.class_order == "seed" or data.stream == "data" else 0
+        key = scenario_key(data, seed)
         if key not in scenarios:
             with located(plan.sweep, run.entries):
                 if (source := source_key(data)) not in decoded:
@@ -59,24 +58,23 @@ def prepare(plan: Plan, jobs: dict[Job, PlannedRun]) -> None:
     """Download weights, and try each network on the data's shape."""
     check(plan, jobs.values())
     trials = {
-        (job.config.model, job.scenario.image_shape, min(job.config.train.batch_size, 2)): run
+        (repr(job.config.model), job.scenario.image_shape, min(job.config.train.batch_size, 2)): run
         for job, run in jobs.items()
     }
-    for trial, run in trials.items():
+    for (_, image_shape, batch_size), run in trials.items():
         with located(plan.sweep, run.entries):
-            try_model(*trial)
+            try_model(run.config.model, image_shape, batch_size)
     pretrained = {job.training_key(PRETRAINING): job for job in jobs if job.scenario.pretrain_classes}
     for job in pretrained.values():
         with located(plan.sweep, jobs[job].entries):
             check_pretrained_head(job)
     for part, run in _distinct_parts(jobs.values()):
         with located(plan.sweep, run.entries, part):
-            if isinstance(part, Component):
-                part.prepare()
+            part.prepare()
 
 
-def _distinct_parts(runs: Iterable[PlannedRun]) -> Iterable[tuple[Component | ModelSettings, PlannedRun]]:
-    found: dict[int, tuple[Component | ModelSettings, PlannedRun]] = {}
+def _distinct_parts(runs: Iterable[PlannedRun]) -> Iterable[tuple[Component, PlannedRun]]:
+    found: dict[int, tuple[Component, PlannedRun]] = {}
     for run in runs:
         found[id(run.config.model)] = run.config.model, run
         found |= {id(part): (part, run) for part in run.config.components.values()}

@@ -14,10 +14,12 @@ from mers_ray.identity.files import hashed
 from mers_ray.identity.release_0_2 import as_hashes_of_0_2
 from mers_ray.jobs.job import Job, SharedWork
 from mers_ray.jobs.parts import changed_settings
-from mers_ray.learner.config import REPLAY_SETTINGS, RunConfig
+from mers_ray.learner.config import RunConfig
+from mers_ray.learner.embed import embedding_inputs
 from mers_ray.learner.pretraining import pretraining_config
 from mers_ray.store.files import digest
 from mers_ray.store.folder import Store, episode_key
+from mers_ray.training.settings import REPLAY_SETTINGS
 
 KEY_PATTERN = "*-" + "[0-9a-f]" * 24 + ".pt"  # today's keys are shorter
 EMBEDDING_CODE = "89639d897bd047048c64ad9b"
@@ -68,7 +70,7 @@ def key_in_0_2(job: Job, work: SharedWork, hashes: Mapping[str, str], run_id: st
     """Under which a run with this id and these hashes of its parts stored the work."""
     config, scenario = job.config, job.scenario
     if embedding := work.embedding:
-        inputs = job.embedding_inputs(embedding, work.episode)
+        inputs = embedding_inputs(embedding, config, work.episode)
         if training := inputs.get("training"):
             model, ssl = _as_text(training.model, MODEL, ", "), _as_text(training.ssl, SSL, ", ")
             sections = f"model=ModelSettings({model}), ssl=SslSettings({ssl})"

@@ -12,7 +12,7 @@ from mers_ray.identity.components import built_in_part, code_of, library_patches
 from mers_ray.identity.files import HashedFile, hashed
 from mers_ray.identity.versions import VERSIONS, declared
 from mers_ray.store.files import digest
-from mers_ray.training.networks import ModelSettings
+from mers_ray.training.models import Model, TimmModel
 from mers_ray.training.probe import Convolutions, convolutions_of
 
 
@@ -41,7 +41,11 @@ def patch_parts() -> Parts:
     return Parts({"plugins": patches} if patches else {})
 
 
-def model_parts(name: str, key: str = "model") -> Parts:
+def model_parts(model: Model) -> Parts:
+    return timm_parts(model.name, "model") if type(model) is TimmModel else component_parts("model", model)
+
+
+def timm_parts(name: str, key: str) -> Parts:
     """Empty for timm's own models and weights."""
     parts = Parts()
     if code := model_code(name):
@@ -52,8 +56,8 @@ def model_parts(name: str, key: str = "model") -> Parts:
     return parts
 
 
-def model_convolutions(model: ModelSettings, image_shape: tuple[int, ...]) -> Convolutions:
-    code = model_parts(model.name).code
+def model_convolutions(model: Model, image_shape: tuple[int, ...]) -> Convolutions:
+    code = model_parts(model).code
     return convolutions_of(model, image_shape, digest(code) if code else None)
 
 
@@ -67,13 +71,13 @@ def component_parts(key: str, component: Component) -> Parts:
     for name, value in file_settings(component).items():
         parts.code[f"{key}.{name}"] = digest(_with_paths_replaced(value, content_of))
     if isinstance(component, Timm):
-        return joined([parts, model_parts(component.model_name, f"{key}.model")])
+        return joined([parts, timm_parts(component.model_name, f"{key}.model")])
     return parts
 
 
 def file_settings(component: Component) -> dict[str, Any]:
     """The settings that hold a path, at their default or not. The content counts, and not where it lies."""
-    if built_in_part(type(component)):
+    if type(component) is TimmModel or built_in_part(type(component)):
         return {}
     return {name: value for name, value in component.model_dump().items() if _holds_a_path(value)}
 

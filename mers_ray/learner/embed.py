@@ -8,8 +8,10 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from mers_ray.common.randomness import derive_seed, seeded_globals
+from mers_ray.common.state import fresh_copy
 from mers_ray.data.pixels import Pixels
-from mers_ray.embeddings.base import Embedding, EmbeddingContext, Training
+from mers_ray.embeddings.base import Embedding, EmbeddingContext
+from mers_ray.learner.config import RunConfig
 from mers_ray.store.checkpointer import Checkpointer
 
 
@@ -17,15 +19,19 @@ class EmbeddingError(ValueError):
     """An embedding returned something that is not a vector for each image."""
 
 
-def embedding_inputs(embedding: Embedding, seed: int, episode: int, training: Training | None) -> dict[str, Any]:
-    offered = {"seed": derive_seed(seed, "embedding", episode), "training": training}
+def artifact_name(embedding: Embedding, episode: int) -> str:
+    return f"{embedding.name} {episode + 1}"
+
+
+def embedding_inputs(embedding: Embedding, config: RunConfig, episode: int) -> dict[str, Any]:
+    offered = {"seed": derive_seed(config.seed, "embedding", episode), "training": config.ssl_training}
     return {need: offered[need] for need in embedding.needs if need in offered}
 
 
 def compute_embedding(
-    embedding: Embedding, pixels: Pixels, indices: np.ndarray, given: dict[str, Any], stage: Checkpointer
+    embedding: Embedding, pixels: Pixels, indices: np.ndarray, given: dict[str, Any], checkpointer: Checkpointer
 ) -> dict[str, Any]:
-    context = EmbeddingContext(given, stage)
+    embedding, context = fresh_copy(embedding), EmbeddingContext(given, checkpointer)
     with seeded_globals(given.get("seed", 0), "embedding"):
         chunks = pixels.chunks(indices) if embedding.each_image_alone else [pixels[indices]]
         vectors = torch.cat([_checked(embedding, images, embedding.embed(images, context)) for images in chunks])

@@ -1,77 +1,83 @@
-"""The episode loop. `mers_ray.run` and the Tune trainable both drive it, one `step` an episode."""
+"""One run, an episode at a time. `mers_ray.run` and the Tune trainable both drive it."""
 
 import time
+from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import torch
 
 from mers_ray.data.pixels import Pixels
-from mers_ray.data.scenario import PRETRAINING
+from mers_ray.data.scenario import PRETRAINING, Scenario
 from mers_ray.learner.buffer import Buffer
+from mers_ray.learner.config import RunConfig
 from mers_ray.learner.evaluate import evaluate
-from mers_ray.learner.naive import NaiveTrainer
-from mers_ray.learner.pretraining import new_classifier, pretrain, start_from
-from mers_ray.learner.replay import ReplayTrainer
-from mers_ray.learner.selection import Curator, Rank
-from mers_ray.learner.work import Work
-from mers_ray.store.folder import Store
+from mers_ray.learner.learner import Learner
+from mers_ray.learner.pretraining import pretrain
+from mers_ray.learner.selection import BufferFiller, Rank
+from mers_ray.learner.trainer import Trainer
+from mers_ray.store.checkpointer import Checkpointer
 from mers_ray.store.records import EpisodeRecord
+from mers_ray.store.run_store import RunStore
+
+UNSAVED = "A plug-in changes an attribute of its own, which no checkpoint can hold. Keep it in self.state"
 
 
 class Run:
-    """Resumes from the store. The caller holds the run's lock."""
+    """It goes on from the store's checkpoint. The caller holds the run's lock."""
 
-    def __init__(self, work: Work, store: Store, device: torch.device, rank: Rank | None = None) -> None:
-        self.work, self.store = work, store
-        self.config, self.scenario = config, scenario = work.config, work.scenario
-        self.network = new_classifier(config, scenario, len(scenario.class_names), device)
+    def __init__(
+        self, config: RunConfig, scenario: Scenario, store: RunStore, device: torch.device, rank: Rank | None = None
+    ) -> None:
+        self.config, self.scenario, self.store = config, scenario, store
+        self.record, checkpoint = store.open()
         self.pixels = Pixels(scenario.train_split.images, device)
-        self.trainer = (NaiveTrainer if config.recipe else ReplayTrainer)(config, scenario, self.network, self.pixels)
-        self.curator = Curator(work, store, self.network, self.pixels, rank)
-        self.record = work.new_record(device)
-        if (stored := store.record(work.run_id)) and stored.finished:
-            self.record = stored
-        elif checkpoint := store.checkpoint(work.run_id):
-            self.record, state = checkpoint
-            self.network.load_state_dict(state["network"])
-            self.curator.buffer = Buffer(state["exemplars"], state["logits"])
-        store.save_record(self.record)
+        pretrained = None
+        if scenario.pretrain_classes and not self.record.episodes:
+            pretrained = store.shared("pretraining", partial(pretrain, config, scenario, self.pixels))
+        self.learner = Learner(config, scenario, self.pixels, len(scenario.class_names), pretrained)
+        self.network = self.learner.network
+        self.filler = BufferFiller(self.learner, store, rank)
+        if checkpoint:
+            self.learner.load_state_dict(checkpoint)
+            self.filler.buffer = Buffer(checkpoint["exemplars"], checkpoint["logits"])
 
-    def step(self) -> None:
-        episode, outcome = len(self.record.episodes), EpisodeRecord(accuracy=[])
+    def run_episode(self) -> None:
+        learner, episode, outcome = self.learner, len(self.record.episodes), EpisodeRecord(accuracy=[])
         if episode == 0 and self.scenario.pretrain_classes:
-            self._pretrain()
-            self.curator.refill(PRETRAINING, outcome)
+            self.filler.refill(PRETRAINING, outcome)
         self._train(episode, outcome)
-        self.curator.refill(episode, outcome)
+        self.filler.refill(episode, outcome)
+        outcome.train_flops += learner.call_hook(
+            "end_episode", learner.episode(episode, self.filler.kept_after(episode))
+        )
+        evaluate(learner, episode, outcome, [earlier.accuracy for earlier in self.record.episodes])
+
+        checkpoint = None
+        if learner.can_be_saved:
+            checkpoint = {**learner.state_dict(), **vars(self.filler.buffer)}
+        else:
+            outcome.notes.append(f"{UNSAVED}, or an interrupted run has to repeat these episodes.")
         outcome.finished_at = time.time()
         self.record.episodes.append(outcome)
-        self.store.save_episode(self.record, {"network": self.network.state_dict(), **vars(self.curator.buffer)})
-
-    def _pretrain(self) -> None:
-        key = self.work.training_key(PRETRAINING)
-
-        def make() -> dict[str, Any]:
-            return pretrain(self.config, self.scenario, self.pixels, self.store.stage(self.work.run_id, key))
-
-        start_from(self.store.shared(key, make), self.network)
+        self.store.save_episode(self.record, checkpoint)
 
     def _train(self, episode: int, outcome: EpisodeRecord) -> None:
-        key = self.work.training_key(episode)
-
-        def train() -> dict[str, Any]:
-            stage = self.store.stage(self.work.run_id, key)
-            spent = self.trainer.train(episode, self.curator.replayed(episode), stage)
-            outcome.train_seconds = stage.seconds
-            outcome.notes += stage.notes
-            return {"network": self.network.state_dict(), **spent, **evaluate(self.network, self.scenario, episode)}
+        def train(checkpointer: Checkpointer) -> dict[str, Any]:
+            spent = Trainer(self.learner, episode, self.filler.replayed_in(episode)).train(checkpointer)
+            outcome.train_seconds = checkpointer.seconds
+            outcome.notes += checkpointer.notes
+            return asdict(spent)
 
         if episode == self.scenario.all_episodes.start:  # nothing is replayed yet, so runs have it in common
-            result = self.store.shared(key, train)
-            self.network.load_state_dict(result["network"])
+            result = self.store.shared("first episode", lambda checkpointer: train(checkpointer) | self._first_state())
+            self.learner.load_state_dict(result)
         else:
-            result = train()
-        outcome.accuracy, outcome.pooled = result["accuracy"], result["pooled"]
-        outcome.class_hits, outcome.class_tests = result.get("class_hits", []), result.get("class_tests", [])
+            result = train(self.store.episode_checkpointer(episode))
         outcome.iterations, outcome.train_flops = result["iterations"], result["train_flops"]
         outcome.select_flops += result["select_flops"]
+
+    def _first_state(self) -> dict[str, Any]:
+        if not self.learner.can_be_saved:
+            raise RuntimeError(f"{UNSAVED}: other runs start from this first episode.")
+        return self.learner.state_dict(trained_only=True)

@@ -1,8 +1,9 @@
-"""Keeping the buffer: what is replayed during an episode, and what is embedded and selected after it."""
+"""Filling the buffer: what an episode may replay, and what is embedded and selected after it."""
 
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,111 +13,164 @@ import torch
 from torch import Tensor
 
 from mers_ray.common.randomness import derive_seed, seeded_globals, stream
-from mers_ray.data.pixels import Pixels
 from mers_ray.embeddings.base import Embedding
-from mers_ray.learner.buffer import Buffer, quotas_at, selects_after
-from mers_ray.learner.embed import compute_embedding
-from mers_ray.learner.work import Work
+from mers_ray.learner.buffer import Buffer
+from mers_ray.learner.buffer_plan import BufferPlan
+from mers_ray.learner.embed import artifact_name, compute_embedding, embedding_inputs
+from mers_ray.learner.learner import Learner
+from mers_ray.selectors.base import Selector, classifier_outputs
 from mers_ray.selectors.request import Request, Selection, rank_classes
 from mers_ray.store.checkpointer import Checkpointer
-from mers_ray.store.folder import Store
 from mers_ray.store.records import EpisodeRecord
-from mers_ray.training.flops import inference_flops
+from mers_ray.store.run_store import RunStore
+from mers_ray.training.flops import count_flops, inference_flops
 from mers_ray.training.inference import evaluating, infer
-from mers_ray.training.networks import Classifier
+from mers_ray.training.state import require_finite
 
 Rank = Callable[[Request], Selection]
-Rankings = dict[int, list[int]]  # by class
+Rankings = dict[int, list[int]]  # by class: positions among its training images
+LOST_STATE = "The selector changes an attribute of its own, which is reset after each episode. Use self.state."
 
 
-class Curator:
-    def __init__(self, work: Work, store: Store, network: Classifier, pixels: Pixels, rank: Rank | None) -> None:
-        self.work, self.store, self.network, self.pixels, self._rank = work, store, network, pixels, rank
-        self.config, self.scenario = work.config, work.scenario
+class BufferFiller:
+    """`rank` sends a request to the shared actor. Without it, the selector runs here."""
+
+    def __init__(self, learner: Learner, store: RunStore, rank: Rank | None) -> None:
+        self.learner, self.store, self._rank = learner, store, rank
+        self.config, self.scenario = learner.config, learner.scenario
+        self.network, self.pixels = learner.network, learner.pixels
+        self.plan = BufferPlan(self.config, self.scenario)
         self.buffer = Buffer()  # of a bounded size. With `all`, it stays empty
 
-    def replayed(self, episode: int) -> Buffer:
+    def replayed_in(self, episode: int) -> Buffer:
         """What the episode's training draws on, besides its own images."""
-        admits = self.config.method.admits_new_classes
         if episode == self.scenario.all_episodes.start:
             return Buffer()
+        if not self.config.method.admits_new_classes:
+            return self.kept_after(episode - 1)
         if self.config.buffer_size == "all":
-            return Buffer([np.arange(count) for count in self.scenario.counts(episode if admits else episode - 1)])
-        return self._buffer_with(episode, self._first_draws(episode)) if admits else self.buffer
+            return self.kept_after(episode)
+        return self._buffer_with(episode, self._first_draws(episode))
+
+    def kept_after(self, episode: int) -> Buffer:
+        """Once the episode's selection is done, and until the next."""
+        if self.config.buffer_size == "all":
+            return Buffer([np.arange(count) for count in self.scenario.counts(episode)])
+        return self.buffer
 
     def refill(self, episode: int, outcome: EpisodeRecord) -> None:
-        """Choose among the episode's images and the exemplars of their classes. `outcome` gets choices and costs."""
-        scenario, image_bytes = self.scenario, int(np.prod(self.scenario.image_shape))
-        if self.config.buffer_size == "all":
-            outcome.stored_bytes = int(scenario.counts(episode).sum()) * image_bytes
-            return
+        """`outcome` gets the choices and their costs."""
+        scenario = self.scenario
+        if self.config.buffer_size != "all":
+            candidates = self._candidates(episode)
+            outcome.class_sizes = [len(positions) for positions in candidates.values()]
+            rankings: Rankings = {label: [] for label in scenario.classes(episode)}
+            if self.plan.selects_after(episode):
+                rankings = self._select(episode, candidates, outcome)
+            if scenario.classes_recur or self.plan.ranks_exemplars(episode):
+                outcome.present = list(candidates)
+            outcome.exemplars = [rankings.get(label, []) for label in candidates]
+            self.buffer = self._buffer_with(episode, rankings)
+        image_bytes = int(np.prod(scenario.image_shape))
+        logit_bytes = sum(rows.nbytes for rows in self.buffer.logits)
+        outcome.stored_bytes = len(self.kept_after(episode)) * image_bytes + logit_bytes
+
+    def _candidates(self, episode: int) -> dict[int, np.ndarray]:
+        """For each class to rank: its exemplars, and then its images from this episode."""
+        labels = set(self.scenario.present(episode))
         stored = dict(enumerate(self.buffer.exemplars))
-        candidates = {
-            c: np.array([*stored.get(c, []), *scenario.positions(episode, c)]) for c in scenario.present(episode)
+        if self.config.selector and self.config.selector.ranks_old_classes:
+            labels |= {label for label, exemplars in stored.items() if len(exemplars)}
+        return {
+            label: np.array([*stored.get(label, []), *self.scenario.positions(episode, label)])
+            for label in sorted(labels)
         }
-        outcome.class_sizes = list(map(len, candidates.values()))
-        rankings: Rankings = {c: [] for c in scenario.classes(episode)}
-        if selects_after(self.config.capacity, scenario, episode):
-            rankings = self._select(episode, candidates, outcome)
-        outcome.present = list(candidates) if scenario.classes_recur else []
-        outcome.exemplars = [rankings.get(c, []) for c in candidates]
-        self.buffer = self._buffer_with(episode, rankings)
-        outcome.stored_bytes = len(self.buffer) * image_bytes + sum(rows.nbytes for rows in self.buffer.logits)
 
     def _first_draws(self, episode: int) -> Rankings:
         """The random images of the new classes that some methods replay before the selector has chosen."""
-        counts, quotas = self.scenario.counts(episode), quotas_at(self.config.capacity, self.scenario, episode)
-        return {
-            c: stream(self.config.seed, "first draw", c).permutation(counts[c])[: quotas[c]].tolist()
-            for c in self.scenario.classes(episode)
-        }
+        counts, quotas, draws = self.scenario.counts(episode), self.plan.quotas(episode), {}
+        for label in self.scenario.classes(episode):
+            shuffled = stream(self.config.seed, "first draw", label).permutation(counts[label])
+            draws[label] = shuffled[: quotas[label]].tolist()
+        return draws
 
     def _select(self, episode: int, candidates: dict[int, np.ndarray], outcome: EpisodeRecord) -> Rankings:
-        config, scenario, seed = self.config, self.scenario, derive_seed(self.config.seed, "selection", episode)
-        assert config.selector is not None
-        indices = np.concatenate([scenario.train[c][positions] for c, positions in candidates.items()])
+        config, scenario, selector = self.config, self.scenario, self.learner.selector
+        assert selector is not None
+        seed, quotas = derive_seed(config.seed, "selection", episode), self.plan.quotas(episode)
+        indices = np.concatenate([scenario.train[label][positions] for label, positions in candidates.items()])
+        require_finite(infer(self.network, self.pixels[indices[:1]]))  # before hours go into an embedding
         vectors = {one.name: self._embed(one, episode, indices, outcome) for one in config.embeddings}
-        started, quotas = time.monotonic(), quotas_at(config.capacity, scenario, episode)
+
+        started = time.monotonic()
+        first_draws = self._first_draws(episode) if config.method.admits_new_classes else {}
         request = Request(
-            vectors,
-            outcome.class_sizes,
-            [quotas[c] for c in candidates],
-            seed,
-            self._scores(indices, seed, outcome) if config.selector.scores_images else None,
-            list(map(self._first_draws(episode).get, candidates)) if config.method.admits_new_classes else None,
+            embeddings=vectors,
+            class_sizes=outcome.class_sizes,
+            quotas=[quotas[label] for label in candidates],
+            seed=seed,
+            scores=self._scores(selector, indices, seed, outcome) if selector.scores_images else None,
+            first_draws=[first_draws.get(label) for label in candidates],
+            labels=list(candidates),
+            state=selector.state.get_extra_state(),
         )
-        selection = self._rank(request) if self._rank else rank_classes(config.selector, request, self.pixels.device)
-        rankings = {
-            c: candidates[c][ranking].tolist() for c, ranking in zip(candidates, selection.rankings, strict=True)
-        }
+        if selector.needs:
+            request = self._with_needs(request, selector, indices, outcome)
+        selection = self._rank(request) if self._rank else rank_classes(selector, request, self.pixels.device)
+        selector.state.set_extra_state(selection.state)
         outcome.selector_values = selection.used
+        outcome.notes += [LOST_STATE] if selection.has_lost_state else []
         outcome.select_seconds += time.monotonic() - started
+
+        ranked = zip(candidates, selection.rankings, strict=True)
+        rankings = {label: candidates[label][ranking].tolist() for label, ranking in ranked}
         if episode >= 0:
-            self.store.save_projections(self.work.run_id, episode, vectors)
-        if episode == 0:  # where runs at a seed have the same network, so their choices can be compared
-            chosen = [scenario.train[c][ranking] for c, ranking in rankings.items()]
-            self.store.save_sheet(self.work.run_id, chosen, self.pixels.images.__getitem__)
+            self.store.save_projections(episode, vectors)
+        chosen = [scenario.train[label][rankings[label]] for label in scenario.present(episode)]
+        if episode == 0 and any(map(len, chosen)):  # runs at a seed have the same network here, and can be compared
+            self.store.save_sheet(chosen, self.pixels.images.__getitem__)
         return rankings
 
-    def _scores(self, indices: np.ndarray, seed: int, outcome: EpisodeRecord) -> np.ndarray | None:
-        selector, rng = self.config.selector, stream(seed, "scores")
-        assert selector is not None
+    def _with_needs(self, request: Request, selector: Selector, indices: np.ndarray, outcome: EpisodeRecord) -> Request:
+        features = self._features(indices, outcome)
+        logits = classifier_outputs(self.network, features, selector.needs).logits
+        request = replace(request, features=features.cpu().numpy())
+        if logits is not None:
+            outcome.select_flops += len(indices) * count_flops(partial(self.network.head, features[:1]))
+            request = replace(request, logits=logits.cpu().numpy())
+            if "gradients" in selector.needs:
+                outcome.select_flops += logits.numel() * (features.shape[1] + 1)
+        if "buffer" in selector.needs:
+            exemplars = self.buffer.indices(self.scenario.train)
+            buffer_features = self._features(exemplars, outcome).cpu().numpy()
+            request = replace(request, buffer_features=buffer_features, buffer_labels=self.scenario.labels[exemplars])
+        return request
 
+    def _features(self, indices: np.ndarray, outcome: EpisodeRecord) -> Tensor:
+        backbone = self.network.backbone
+        features = [torch.zeros(0, backbone.width, device=self.pixels.device)]
+        for images in self.pixels.chunks(indices):
+            outcome.select_flops += inference_flops(backbone, images)
+            features.append(infer(backbone, images))
+        return require_finite(torch.cat(features))
+
+    def _scores(self, selector: Selector, indices: np.ndarray, seed: int, outcome: EpisodeRecord) -> np.ndarray | None:
         def classify(images: Tensor) -> Tensor:
             outcome.select_flops += inference_flops(self.network, images)
             return infer(self.network, images)
 
+        rng = stream(seed, "scores")
         with seeded_globals(seed, "scores"):
             scores = [selector.score_images(images, classify, rng) for images in self.pixels.chunks(indices)]
         return None if scores[0] is None else torch.cat([torch.as_tensor(part) for part in scores]).cpu().numpy()
 
     def _embed(self, embedding: Embedding, episode: int, indices: np.ndarray, outcome: EpisodeRecord) -> np.ndarray:
         if "classifier" in embedding.needs:
-            stage = Checkpointer()
-            given = self.work.embedding_inputs(embedding, episode) | {"classifier": self.network}
+            stopwatch = Checkpointer()
+            given = embedding_inputs(embedding, self.config, episode) | {"classifier": self.network}
             with evaluating(self.network):
-                artifact = compute_embedding(embedding, self.pixels, indices, given, stage)
-            outcome.select_seconds += stage.seconds
+                artifact = compute_embedding(embedding, self.pixels, indices, given, stopwatch)
+            outcome.select_seconds += stopwatch.seconds
             outcome.select_flops += artifact["flops"]
         else:
             artifact = self._shared_embedding(embedding, episode, indices, outcome)
@@ -126,34 +180,32 @@ class Curator:
     def _shared_embedding(
         self, embedding: Embedding, episode: int, indices: np.ndarray, outcome: EpisodeRecord
     ) -> dict[str, Any]:
-        scenario, key_of = self.scenario, partial(self.work.embedding_key, embedding)
-
-        def make(wanted: int) -> dict[str, Any]:
-            stage = self.store.stage(self.work.run_id, key_of(wanted))
-            images = indices if wanted == episode else scenario.train_indices(wanted)
-            artifact = compute_embedding(
-                embedding, self.pixels, images, self.work.embedding_inputs(embedding, wanted), stage
-            )
-            outcome.ssl_seconds += stage.seconds
-            outcome.notes += stage.notes
+        def make(wanted: int, checkpointer: Checkpointer) -> dict[str, Any]:
+            images = indices if wanted == episode else self.scenario.train_indices(wanted)
+            given = embedding_inputs(embedding, self.config, wanted)
+            artifact = compute_embedding(embedding, self.pixels, images, given, checkpointer)
+            outcome.ssl_seconds += checkpointer.seconds
+            outcome.notes += checkpointer.notes
             return artifact
 
         # While another trial makes this episode's embedding, make a later one's in place of waiting.
-        for wanted in () if scenario.classes_recur else range(episode, scenario.episodes):
-            if selects_after(self.config.capacity, scenario, wanted) and not self.store.has_shared(key_of(wanted)):
-                with suppress(filelock.Timeout):
-                    self.store.shared(key_of(wanted), partial(make, wanted), wait=False)
-            if self.store.has_shared(key_of(episode)):
+        for wanted in range(episode, self.scenario.episodes):
+            if self.store.has_shared(artifact_name(embedding, episode)) or self.plan.ranks_exemplars(wanted):
                 break
-        return self.store.shared(key_of(episode), partial(make, episode))
+            if self.plan.selects_after(wanted) and not self.store.has_shared(artifact_name(embedding, wanted)):
+                with suppress(filelock.Timeout):
+                    self.store.shared(artifact_name(embedding, wanted), partial(make, wanted), wait=False)
+        return self.store.shared(artifact_name(embedding, episode), partial(make, episode))
 
     def _buffer_with(self, episode: int, rankings: Rankings) -> Buffer:
+        """The buffer with these rankings, and with their logits if the method stores any."""
         logits = {}
         if self.config.method.stores_logits and rankings:
             self.network.seen[: self.scenario.classes(episode).stop] = True
-            indices = np.concatenate([self.scenario.train[c][ranking] for c, ranking in rankings.items()])
+            indices = np.concatenate([self.scenario.train[label][ranking] for label, ranking in rankings.items()])
             rows = [infer(self.network, images).cpu() for images in self.pixels.chunks(indices)]
             stacked = torch.cat([torch.zeros(0, len(self.network.seen)), *rows])
-            today = zip(rankings, stacked.split(list(map(len, rankings.values()))), strict=True)
-            logits = {c: self.buffer.keep_stored_logits(c, rankings[c], of_class) for c, of_class in today}
-        return self.buffer.updated(quotas_at(self.config.capacity, self.scenario, episode), rankings, logits)
+            by_class = stacked.split([len(ranking) for ranking in rankings.values()])
+            for (label, ranking), todays_logits in zip(rankings.items(), by_class, strict=True):
+                logits[label] = self.buffer.keep_stored_logits(label, ranking, todays_logits)
+        return self.buffer.updated(self.plan.quotas(episode), rankings, logits)

@@ -1,80 +1,185 @@
-"""What the two ways to train the classifier share: with a replay batch, or with batches from all that is stored."""
+"""The training loop: one episode of any method, from the choice of its batches to the optimiser's steps.
 
-from functools import cached_property
+A step has fixed shapes, draws nothing and never waits for the device, so that one CUDA graph can replay it.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
-from mers_ray.budgeted.budget import Budget
-from mers_ray.common.randomness import seeded_globals
-from mers_ray.data.augment import draw_moves, gather_augmented
-from mers_ray.data.pixels import SAMPLE, Feed, Pixels
-from mers_ray.data.scenario import Scenario
-from mers_ray.learner.buffer import Buffer, candidate_counts
-from mers_ray.learner.config import RunConfig
+from mers_ray.common.randomness import derive_seed, seeded_globals, stream
+from mers_ray.data.pixels import Draws, EpochDraws, Feed, to_float
+from mers_ray.learner.buffer import Buffer
+from mers_ray.learner.learner import Learner
+from mers_ray.methods.batches import Chosen
+from mers_ray.methods.inputs import Batch, Step
 from mers_ray.store.checkpointer import Checkpointer
-from mers_ray.training.fit import Fitter, Schedule
-from mers_ray.training.flops import image_cost
-from mers_ray.training.networks import Classifier
-from mers_ray.training.optimizer import Sgd
+from mers_ray.training.augmentation import ImageFacts
+from mers_ray.training.flops import Cost, count_flops, training_cost
+from mers_ray.training.graph import fastest
+from mers_ray.training.schedules import Position
+from mers_ray.training.state import TrainingState
 
-# A step's draws have a row for each image, with SAMPLE and these columns. A subclass gives DETAIL its meaning.
-LABEL, DETAIL, MOVES = 1, 2, slice(3, 6)
+AUGMENTATION = "augmentation."  # its draws have this before their names
+
+
+@dataclass(frozen=True)
+class Spent:
+    iterations: int
+    train_flops: int
+    select_flops: int  # on choosing batches
 
 
 class Trainer:
-    def __init__(self, config: RunConfig, scenario: Scenario, network: Classifier, pixels: Pixels) -> None:
-        self.config, self.scenario, self.network, self.pixels = config, scenario, network, pixels
-        train, budget, recipe = config.train, config.budget, config.recipe
+    """Making it begins the episode, and `train` does the rest. `buffer` is what the episode may replay."""
+
+    def __init__(self, learner: Learner, index: int, buffer: Buffer) -> None:
+        self.learner, self.config, self.scenario = learner, learner.config, learner.scenario
+        self.network, self.method = learner.network, learner.method
+        self.network.seen[: self.scenario.classes(index).stop] = True
+        self.episode = learner.episode(index, buffer)
+        self._hook_flops = learner.call_hook("begin_episode", self.episode)
+        self.network.train()
+
+        self.plan = self.method.plan_batches(self.episode)
+        self.feed = Feed(learner.pixels, sum(self.plan.sizes))
+        self.stored_logits = torch.cat(buffer.logits).to(learner.pixels.device) if buffer.logits else None
+        if index == self.scenario.all_episodes.start:
+            self.uses_methods_loss = not self.method.plain_first_episode
+        else:
+            self.uses_methods_loss = len(self.plan.sizes) > 1 or self.method.trains_without_replay
+
+        train = self.config.train
         assert train.lr is not None
-        self.lr = train.lr
-        self.budget: Budget | None = None
-        if budget:  # a correction may make the network cheaper, but not the budget smaller
-            self.budget = Budget(budget, train.batch_size, image_cost(network, self._example), self.extra_flops)
-        if recipe:
-            recipe.correction.adapt(network)
-            network.to(pixels.device)
-        self.feed = Feed(pixels, train.batch_size + sum(config.replay_draws))
-        self.optimizer = Sgd(network, train.momentum, train.weight_decay, train.nesterov)
-        micro_batch_size = budget.micro_batch_size if budget and recipe else None
-        self.fitter = Fitter(network, self.optimizer, self.loss, self.feed, micro_batch_size)
+        optimizer = self.config.optimizer.build(learner.trained_parameters(), train)
+        self.state = TrainingState(learner.trained_modules, optimizer, train.lr)
+        self.step_cost = self._measure_a_step()
+        self.steps = self._count_steps()
 
-    def loss(self, draws: Tensor) -> Tensor:
-        raise NotImplementedError
+    def train(self, checkpointer: Checkpointer) -> Spent:
+        state, steps_per_epoch = self.state, self.plan.steps_per_epoch
+        if snapshot := checkpointer.resume():
+            state.restore(snapshot)
+        step = fastest(self.step, state, self.steps, checkpointer.notes)
+        dropout_seed = derive_seed(self.config.seed, "training", self.episode.index)
 
-    def begin(self, episode: int, buffer: Buffer) -> Schedule:
-        """Put the episode's class mask and the like in place, and plan its batches."""
-        raise NotImplementedError
+        for epoch in range(len(state.epoch_losses), math.ceil(self.steps / steps_per_epoch)):
+            numbers = range(epoch * steps_per_epoch, min((epoch + 1) * steps_per_epoch, self.steps))
+            with seeded_globals(dropout_seed, epoch):
+                epoch_draws = self.draw(self.plan.choose(epoch, self.steps), len(numbers))
+                for number, draws in zip(numbers, self.feed(epoch_draws), strict=True):
+                    state.scale_lr(self.lr_factor(number))
+                    step(draws)
+                    checkpointer.report((number + 1) / self.steps)
+            state.end_epoch(len(numbers))
+            checkpointer.save_if_due(lambda: state.snapshot() if self.learner.can_be_saved else None)
 
-    def train(self, episode: int, buffer: Buffer, stage: Checkpointer) -> dict[str, int]:
-        """Returns what it spent, by the record's names."""
-        schedule = self.begin(episode, buffer)
-        flops = self.fitter.fit(schedule, stage)
-        return {"iterations": schedule.steps, "train_flops": flops, "select_flops": self.scoring_flops * schedule.steps}
+        hook_flops = self._hook_flops + self.learner.call_hook("after_training", self.episode)
+        return Spent(self.steps, self.step_cost.total * self.steps + hook_flops, self.scoring_flops * self.steps)
+
+    def step(self, draws: Draws) -> None:
+        with self.method.state.tensors_in_place():
+            for part, share in self._micro_batches(draws):
+                inputs = self.inputs(part)
+                loss = self.loss(inputs) * share
+                loss.backward()
+                self.state.loss_sum += loss.detach()
+            self.state.optimizer.step()
+            self.state.optimizer.zero_grad()
+            with torch.no_grad():
+                self.method.after_step(inputs)
+
+    def loss(self, inputs: Step) -> Tensor:
+        if self.uses_methods_loss:
+            return self.method.loss(inputs)
+        return cross_entropy(self.network(inputs.incoming.images), inputs.incoming.labels)
+
+    def lr_factor(self, step: int) -> float:
+        return self.learner.schedule.factor(Position(step, self.steps, self.plan.steps_per_epoch), self.config.train)
+
+    def draw(self, chosen: list[Chosen], steps: int) -> EpochDraws:
+        """On the host: all that the first `steps` steps need to know of their images. The incoming ones come first."""
+        scenario, batches = self.scenario, []
+        height, width, _ = scenario.image_shape
+        facts = ImageFacts(height, width, scenario.padding, scenario.flip)
+        for batch in chosen:
+            draws = {
+                "image": batch.images,
+                "label": scenario.labels[batch.images],
+                "is_new": scenario.arrivals[batch.images] == self.episode.index,
+                "slot": np.zeros_like(batch.images) if batch.slots is None else batch.slots,
+            }
+            for name, values in self.learner.augmentation.draw(batch.images.size, batch.rng, facts).items():
+                values = values.astype(np.float32) if values.dtype == np.float64 else values
+                draws[AUGMENTATION + name] = values.reshape(*batch.images.shape, *values.shape[1:])
+            batches.append(draws)
+        return {name: np.concatenate([draws[name][:steps] for draws in batches], axis=1) for name in batches[0]}
+
+    def inputs(self, draws: Draws) -> Step:
+        """On the device: the augmented images of a step's draws, as its incoming and replayed batches."""
+        drawn = {name.removeprefix(AUGMENTATION): draws[name] for name in draws if name.startswith(AUGMENTATION)}
+        images = self.learner.augmentation.apply(to_float(self.feed.source[draws["image"]]), drawn)
+        replay_sizes = self.plan.sizes[1:]
+        stop = len(images) - sum(replay_sizes)
+        incoming = Batch(images[:stop], draws["label"][:stop], is_new=draws["is_new"][:stop])
+        replay = []
+        for size in replay_sizes:
+            rows = slice(stop, stop + size)
+            stop += size
+            logits = None if self.stored_logits is None else self.stored_logits[draws["slot"][rows]]
+            replay.append(Batch(images[rows], draws["label"][rows], logits, draws["is_new"][rows]))
+        train = self.config.train
+        return Step(
+            self.network, incoming, tuple(replay), self.state.lr, train.replay_batch_size or 0, train.joint_batch
+        )
+
+    def example_draws(self) -> Draws:
+        """Of the right shapes, to measure a step on."""
+        first_image = self.scenario.train[0][0]
+        chosen = [Chosen(np.full((1, size), first_image), stream(0, "example")) for size in self.plan.sizes]
+        return next(self.feed(self.draw(chosen, steps=1)))
 
     @property
     def scoring_flops(self) -> int:
-        """What choosing a batch costs."""
-        return 0
+        """What choosing one batch costs."""
+        budget = self.learner.budget
+        return round(self.plan.scored_images * budget.image.forward) if budget else 0
 
-    @cached_property
-    def extra_flops(self) -> float:
-        """An episode's even share of what the embedding of `equal_compute` would cost this run."""
-        config, scenario = self.config, self.scenario
-        if not (embedding := config.equal_compute) or not (training := config.ssl_training):
-            return 0
-        counts = candidate_counts(config.capacity, scenario).values()
-        with seeded_globals(0):
-            costs = {count: embedding.cost(self._example, count, training) for count in set(counts)}
-        return sum(map(costs.__getitem__, counts)) / scenario.episodes
+    def _micro_batches(self, draws: Draws) -> list[tuple[Draws, float]]:
+        """Equal parts of a batch that is too large for the device, each with its share of the loss."""
+        size, budget = len(draws["image"]), self.config.budget
+        if not (budget and self.method.splits_batches) or size <= budget.micro_batch_size:
+            return [(draws, 1.0)]
+        count = math.ceil(size / budget.micro_batch_size)
+        split = {name: tensor.tensor_split(count) for name, tensor in draws.items()}
+        parts = [{name: split[name][index] for name in draws} for index in range(count)]
+        return [(part, len(part["image"]) / size) for part in parts]
 
-    def rows(self, samples: np.ndarray, details: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        moves = draw_moves(rng, samples.shape, self.scenario.padding, self.scenario.flip)
-        return np.concatenate([np.stack([samples, self.scenario.labels[samples], details], axis=-1), moves], axis=-1)
+    def _measure_a_step(self) -> Cost:
+        # A method of the user's that has hooks may do other things in each episode.
+        episode = self.episode.index if self.method.may_change_its_step else None
+        kind = self.plan.sizes, self.uses_methods_loss, self.plan.has_teacher, episode
+        if kind not in self.learner.step_costs:
+            forward = backward = 0
+            with self.state.undone():
+                for part, _ in self._micro_batches(self.example_draws()):
+                    inputs = self.inputs(part)
+                    cost = training_cost(partial(self.loss, inputs))
+                    forward, backward = forward + cost.forward, backward + cost.backward
+                if self.method.overrides("after_step"):
+                    with torch.no_grad():
+                        forward += count_flops(partial(self.method.after_step, inputs))
+            self.learner.step_costs[kind] = Cost(forward, backward)
+        return self.learner.step_costs[kind]
 
-    def augmented(self, draws: Tensor) -> Tensor:
-        return gather_augmented(self.feed.source, draws[:, SAMPLE], draws[:, MOVES])
-
-    @property
-    def _example(self) -> Tensor:
-        return self.pixels[self.scenario.train[0][:1]]
+    def _count_steps(self) -> int:
+        plan, budget = self.plan, self.learner.budget
+        if budget:
+            return budget.iterations(self.step_cost, plan.scored_images, plan.has_teacher, plan.validation_images)
+        extra_steps = round(self.learner.extra_flops / self.step_cost.total)  # under `equal_compute`
+        return self.config.train.epochs * plan.steps_per_epoch + extra_steps

@@ -1,46 +1,53 @@
-"""What a replay method is, and what it is given in a step."""
+"""What a continual-learning method is."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import ClassVar, Self
 
 import torch
+from pydantic import PrivateAttr
 from torch import Tensor
 
 from mers_ray.common.registry import Component
+from mers_ray.common.state import Stateful, fresh_copy
+from mers_ray.methods.batches import BatchPlan, EpochBatches
+from mers_ray.methods.inputs import Batch, Episode, RunFacts, Step
 from mers_ray.training.networks import Classifier
 
+__all__ = ["Batch", "Method", "Step"]
 
-@dataclass(frozen=True)
-class Batch:
-    images: Tensor  # augmented, in [0, 1]
-    labels: Tensor
-    stored_logits: Tensor | None = None  # of replayed images, if the method has `stores_logits`
-
-
-@dataclass(frozen=True)
-class Step:
-    network: Classifier
-    incoming: Batch
-    replay: tuple[Batch, ...]  # one for each of the method's `replay_draws`
-    lr: Tensor
-    replay_batch_size: int
-    joint_batch: bool = True
-
-    def logits(self, *batches: Batch) -> tuple[Tensor, ...]:
-        """One forward pass for all batches or, without `joint_batch`, one with its own statistics for each."""
-        if not self.joint_batch:
-            return tuple(self.network(batch.images) for batch in batches)
-        joint = self.network(torch.cat([batch.images for batch in batches]))
-        return joint.split([len(batch.labels) for batch in batches])
+# A method that overrides one of these can change what the first episode learns.
+TRAINING_HOOKS = ("adapt", "setup", "begin_episode", "plan_batches", "after_step", "after_training")
+HOOKS = (*TRAINING_HOOKS, "end_episode", "predict")
 
 
-class Method(Component):
-    """While there is nothing to replay, as in the first episode, every method uses plain cross-entropy."""
+class Method(Stateful):
+    """A run calls its own copy of the method in this order. Only `loss` has to be written.
+
+        setup
+        for each episode:
+            begin_episode
+            for each step: loss, the optimiser's step, after_step
+            after_training
+            (the buffer is filled)
+            end_episode
+            predict, on the test images
+
+    Whatever it has to remember goes into `self.state`.
+    """
 
     section: ClassVar[str] = "method"
     default_lr: ClassVar[float] = 0.1
+    uses_buffer: ClassVar[bool] = True  # if not, its runs have no buffer and no selector
+    needs_replay: ClassVar[bool] = True  # with an empty buffer, plain cross-entropy takes the place of `loss`
+    plain_first_episode: ClassVar[bool] = True  # and so it does in the first episode
     admits_new_classes: ClassVar[bool] = False  # new classes enter the buffer, at random, as an episode starts
     stores_logits: ClassVar[bool] = False  # the buffer keeps each exemplar's logits from when it entered
+
+    def setup(self, network: Classifier) -> None:
+        """Once for each run, under its seed. Put the method's modules and parameters into `self.state` here."""
+
+    def begin_episode(self, episode: Episode) -> None:
+        """Before the episode's first step. The network's logits already include the new classes."""
 
     def replay_draws(self, replay_batch_size: int) -> tuple[int, ...]:
         """The sizes of the independent draws from the buffer that a step needs."""
@@ -48,3 +55,91 @@ class Method(Component):
 
     def loss(self, step: Step) -> Tensor:
         raise NotImplementedError(f"the method '{self.name}' needs a loss() method")
+
+    def after_step(self, step: Step) -> None:
+        """After the optimiser's step, without gradients. It is part of the CUDA graph, as `loss` is."""
+
+    def after_training(self, episode: Episode) -> None:
+        """After the episode's last step, and before the selector looks at the network."""
+
+    def end_episode(self, episode: Episode) -> None:
+        """After the buffer has been filled, and before the evaluation."""
+
+    def predict(self, network: Classifier, images: Tensor) -> Tensor:
+        """A score for each image and class, N × classes, in eval mode. The highest is the prediction."""
+        return network(images)
+
+    # The rest is for methods that are put together from other components, or that choose their own batches.
+
+    helper_sections: ClassVar[tuple[str, ...]] = ()  # the keys of those components in a sweep file
+    splits_batches: ClassVar[bool] = False  # its loss is a mean over images, so gradients can be added up in parts
+    _run_helpers: dict[str, Component] = PrivateAttr(default_factory=dict)
+
+    def adapt(self, network: Classifier) -> None:
+        """Change the network before `setup`, and before it gets the weights from pretraining."""
+
+    def plan_batches(self, episode: Episode) -> BatchPlan:
+        return EpochBatches(episode, self.draw_sizes(episode.train.replay_batch_size))
+
+    def check_run(self, run: RunFacts) -> None:
+        """Raise `SettingError` if the method cannot work in such a run."""
+
+    @property
+    def helpers(self) -> dict[str, Component]:
+        return self._run_helpers
+
+    @property
+    def first_episode_helpers(self) -> list[str]:
+        """The keys of the other components that the first episode depends on."""
+        return list(self.helpers)
+
+    @property
+    def selects_batches(self) -> bool:
+        """Whether it calls the run's selector while it trains."""
+        return False
+
+    @property
+    def distils(self) -> bool:
+        return False
+
+    @property
+    def validates(self) -> bool:
+        """Whether it fits something on the data set's validation images."""
+        return False
+
+    def with_helpers(self, helpers: Mapping[str, Component]) -> Self:
+        own = fresh_copy(self)
+        own._run_helpers = dict(helpers)
+        return own
+
+    def for_run(self, device: torch.device | None = None) -> Self:
+        own = super().for_run(device)
+        own._run_helpers = {key: fresh_copy(helper) for key, helper in self.helpers.items()}
+        return own
+
+    # What follows from the above.
+
+    def overrides(self, *hooks: str) -> bool:
+        return any(getattr(type(self), hook) is not getattr(Method, hook) for hook in hooks)
+
+    def draw_sizes(self, replay_batch_size: int | None) -> tuple[int, ...]:
+        return self.replay_draws(replay_batch_size) if self.uses_buffer and replay_batch_size else ()
+
+    @property
+    def trains_without_replay(self) -> bool:
+        if not (self.needs_replay and self.uses_buffer and self.plain_first_episode):
+            return True
+        return self.overrides("replay_draws") and not self.replay_draws(1)
+
+    @property
+    def is_fine_tuning_without_a_buffer(self) -> bool:
+        return not self.trains_without_replay and not self.overrides(*HOOKS)
+
+    @property
+    def may_change_its_step(self) -> bool:
+        """Whether its step may do other operations in another episode, on batches of the same sizes."""
+        return self.overrides(*HOOKS)
+
+    @property
+    def changes_first_episode(self) -> bool:
+        return not self.plain_first_episode or self.overrides(*TRAINING_HOOKS)

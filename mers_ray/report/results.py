@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from mers_ray.results.metrics import METRICS
+from mers_ray.results.metrics import METRICS, own_metrics
 from mers_ray.results.names import arm_name, full_arm_name, is_bound, table_name
 from mers_ray.results.outcome import PROVENANCE, Outcome
 from mers_ray.results.prices import DOLLARS, Prices
@@ -40,6 +40,7 @@ class Results:
     searches: list[SearchRecord]
     prices: Prices
     outcomes: Mapping[str, Outcome]  # by run id
+    lower_is_better: tuple[str, ...] = ("forgetting",)
 
     @property
     def finished(self) -> pd.DataFrame:
@@ -96,8 +97,19 @@ def assemble(
             }
         )
     columns = ["run_id", "table", "arm", "is_bound", *ALWAYS_SHOWN, *varying, "status", "failure", "curve", "matrix"]
-    columns += [*METRICS, *DOLLARS, "diverged", *PROVENANCE]
+    columns += [*METRICS, *DOLLARS, "diverged", *PROVENANCE, *own_metrics(planned.values())]
     types = {"is_bound": bool, "diverged": bool, **dict.fromkeys(METRICS, float)}
     runs = pd.DataFrame(rows, columns=columns).astype(types)
     runs = runs.assign(**run_list.prices.dollars({key: runs[key] for key in METRICS}))
-    return Results(run_list.name, folder, runs, planned, varying, grid_keys, searches, run_list.prices, outcomes)
+    return Results(
+        run_list.name,
+        folder,
+        runs,
+        planned,
+        varying,
+        grid_keys,
+        searches,
+        run_list.prices,
+        outcomes,
+        ("forgetting", *run_list.lower_is_better),
+    )

@@ -29,12 +29,12 @@ def cells(results: Results, metric: str = "faa") -> pd.DataFrame:
     frame["failed_seeds"] = _seed_lists(frame, runs[runs.status == "failed"])
     marks = pd.DataFrame([mark_columns(results.cells[place].marks) for place in places(frame)], columns=MARK_COLUMNS)
 
-    score = -frame["mean"] if metric == "forgetting" else frame["mean"]
+    score = -frame["mean"] if metric in results.lower_is_better else frame["mean"]
     score = score.where((frame.seeds == frame.planned) & ~frame.is_bound)  # survivors set no bar
     rivals = [frame.table, frame.buffer_size.astype(str)]
     best = score.groupby(rivals).transform("max")
     margin = frame.stderr.fillna(0).where(score == best).groupby(rivals).transform("max")
-    if metric != "faa":  # one episode has no course to average over or to forget
+    if metric in ("aaa", "forgetting"):  # one episode has no course to average over or to forget
         frame.loc[frame.arm == "joint training", ["mean", "stderr"]] = np.nan
     frame["bold"] = (score >= best - margin - 1e-9) & marks.is_complete.astype(bool)
     frame["diverged_seeds"] = _seed_lists(frame, runs[runs.diverged])
@@ -103,9 +103,10 @@ def metric_sheets(results: Results, metric: str) -> list[Sheet]:
             continue  # where classes recur, there is no forgetting
         entries = {(row["buffer_size"], row["arm"]): _entry(row) for row in group.to_dict("records")}
         arms, sizes = list(group.arm.unique()), sizes_of(group)
-        notes = ["Percent, mean ± standard error over seeds. Bold: within the best one's standard error of the best."]
+        unit = "Percent" if metric in METRIC_NAMES else "After the last episode"
+        notes = [f"{unit}, mean ± standard error over seeds. Bold: within the best one's standard error of the best."]
         if group.planned.max() == 1:
-            notes = ["Percent. There is one seed, so there is no standard error. Bold: the best."]
+            notes = [f"{unit}. There is one seed, so there is no standard error. Bold: the best."]
         if not group.is_complete.all():
             notes.append("A cell that lacks seeds is never bold, and the best is the best of the others.")
         bounds = bounds_for(results, frame, str(table))
@@ -114,7 +115,14 @@ def metric_sheets(results: Results, metric: str) -> list[Sheet]:
         notes += explanations([results.cells[place].marks for place in places(group) + places(bounds)])
         rows = [[Entry(str(size)), *(entries.get((size, arm), Entry("")) for arm in arms)] for size in sizes]
         sheets.append(
-            Sheet(f"{metric} {table}", f"{METRIC_NAMES[metric]}: {table}", ["Buffer", *arms], rows, notes, group)
+            Sheet(
+                f"{metric} {table}",
+                f"{METRIC_NAMES.get(metric, metric)}: {table}",
+                ["Buffer", *arms],
+                rows,
+                notes,
+                group,
+            )
         )
     if metric == "faa" and len(bounded := frame[frame.is_bound]):
         rows = [[Entry(row["table"]), Entry(row["arm"]), _entry(row)] for row in bounded.to_dict("records")]

@@ -23,6 +23,7 @@ from mers_ray.report.searches import search_plots, winner_sheets
 from mers_ray.report.spending import by_budget, by_compute, cost_sheets
 from mers_ray.report.style import RC, Plot, arm_styles
 from mers_ray.report.tables import METRIC_NAMES, metric_sheets, pretraining_sheets, unfinished_sheets
+from mers_ray.results.metrics import own_metrics
 from mers_ray.results.rows import write_csv
 from mers_ray.store.files import atomic_write
 
@@ -54,10 +55,9 @@ def _sections(results: Results, baseline: str | None) -> Iterator[tuple[str, lis
         yield "Search", [*winner_sheets(results), *search_plots(results)]
         return
     comparisons = [sheet for metric in ("faa", "aaa") for sheet in comparison_sheets(results, metric, baseline)]
-    yield (
-        "Tables",
-        [sheet for metric in METRIC_NAMES for sheet in metric_sheets(results, metric)] + pretraining_sheets(results),
-    )
+    metrics = [*METRIC_NAMES, *own_metrics(results.settings.values())]
+    tables = [sheet for metric in metrics for sheet in metric_sheets(results, metric)]
+    yield "Tables", tables + pretraining_sheets(results)
     yield "Comparisons", comparisons + gain_sheets(results, "faa")
     yield "Against the paper", paper_sheets(results)
     yield "Search", [*winner_sheets(results), *search_plots(results)]

@@ -1,7 +1,8 @@
 """Metrics, in percent, of the accuracy matrix: `matrix[t][j]` is episode j's test set after episode t."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
+from typing import Any
 
 from mers_ray.store.records import EpisodeRecord, RunRecord
 
@@ -47,7 +48,12 @@ def final_metrics(record: RunRecord) -> dict[str, float]:
     if last.iterations is not None:
         metrics["iterations"] = sum(episode.iterations or 0 for episode in episodes)
         metrics["stored_bytes"] = max(episode.stored_bytes or 0 for episode in episodes)
-    return metrics
+    return metrics | last.metrics
+
+
+def own_metrics(runs: Iterable[Mapping[str, Any]]) -> list[str]:
+    """The names of the plug-ins' metrics, from the runs' settings."""
+    return sorted({name for settings in runs if "metrics" in settings for name in settings["metrics"].split("+")})
 
 
 def search_scores(episodes: Sequence[EpisodeRecord], metric: str) -> list[float]:

@@ -7,6 +7,8 @@ from math import inf
 from mers_ray.results.rows import FlatSettings, cell_value
 
 BufferSize = int | str
+# The `selector` of a method that does its own thing without a buffer. A bound has no `selector` at all.
+NO_SELECTOR = "none"
 ARM_KEYS = ("selector.", "embeddings.", "ssl.", "equal_compute")
 # Under a budget, methods are compared with each other too.
 RECIPE_DEFAULTS = {"sampler": "uniform", "distillation": "none", "correction": "none"}
@@ -31,7 +33,7 @@ def run_name(settings: FlatSettings, varying: Iterable[str] = ()) -> str:
 
 
 def cell_name(settings: FlatSettings, varying: Iterable[str]) -> str:
-    method = [] if is_budgeted(settings) else [settings["method"]]
+    method = [] if is_budgeted(settings) or settings.get("selector") == NO_SELECTOR else [settings["method"]]
     words = [*method, arm_name(settings), f"buffer={settings['buffer_size']}"]
     return " ".join(words + described(settings, [key for key in varying if key not in RECIPE_DEFAULTS]))
 
@@ -51,12 +53,15 @@ def arm_name(settings: FlatSettings) -> str:
         if settings["buffer_size"] == "all":
             return "unlimited memory"
         return "joint training" if settings["data.episodes"] == 1 else "no replay"
+    if settings.get("selector") == NO_SELECTOR:
+        return settings["method"]
     selector = settings.get("selector", "random") + (f"({settings['embeddings']})" if "embeddings" in settings else "")
     if not is_budgeted(settings):
         return selector
     changed = {key: settings[key] for key, default in RECIPE_DEFAULTS.items() if settings.get(key, default) != default}
     recipe = "+".join(f"distil({name})" if key == "distillation" else name for key, name in changed.items())
-    return " ".join([recipe or settings["method"], *[selector] * (selector != "random")])
+    name = recipe or settings["method"]
+    return name if selector == "random" else f"{name} {selector}"
 
 
 def default_baseline(arms: Iterable[str]) -> str | None:
@@ -74,4 +79,4 @@ def described(settings: FlatSettings, keys: Iterable[str]) -> list[str]:
 
 
 def _is_of_arm(settings: FlatSettings, key: str) -> bool:
-    return key.startswith(ARM_KEYS + BUDGETED_ARM_KEYS * is_budgeted(settings))
+    return key.startswith(ARM_KEYS) or (is_budgeted(settings) and key.startswith(BUDGETED_ARM_KEYS))

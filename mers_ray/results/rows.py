@@ -15,6 +15,11 @@ from mers_ray.store.files import atomic_write
 from mers_ray.store.records import RunRecord
 
 ALWAYS_SHOWN = {"method": "", "selector": "none", "embeddings": "", "buffer_size": 0, "seed": 0}
+# A plug-in's metric cannot have the name of another column of results.csv or of the report's frames.
+RESERVED_COLUMNS = frozenset(
+    {*ALWAYS_SHOWN, *METRICS, *DOLLARS, *PROVENANCE, "run_id", "aa", "table", "arm", "is_bound"}
+)
+RESERVED_COLUMNS |= {"status", "failure", "diverged", "curve", "matrix", "data", "model", "metrics"}
 
 FlatSettings = Mapping[str, Any]
 
@@ -66,8 +71,10 @@ def cell_value(settings: FlatSettings, key: str) -> Any:
     return "auto" if value is None else str(value) if isinstance(value, list) else value
 
 
-def write_results(path: Path, rows: Iterable[Mapping[str, Any]], varying: Iterable[str]) -> None:
-    write_csv(path, ["run_id", *ALWAYS_SHOWN, *varying, *METRICS, *DOLLARS, *PROVENANCE], rows)
+def write_results(
+    path: Path, rows: Iterable[Mapping[str, Any]], varying: Iterable[str], own_metrics: Iterable[str] = ()
+) -> None:
+    write_csv(path, ["run_id", *ALWAYS_SHOWN, *varying, *METRICS, *DOLLARS, *PROVENANCE, *own_metrics], rows)
 
 
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:

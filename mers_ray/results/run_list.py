@@ -30,6 +30,7 @@ class RunList(BaseModel):
     runs: dict[str, dict[str, Any]]  # each run's settings, by its id in the store
     shared: list[str] = []  # the keys of the shared artifacts that they need
     adopted: dict[str, list[str]] = {}  # for a result of earlier code, the changed parts that `--adopt` accepted
+    lower_is_better: list[str] = []  # of the plug-ins' metrics
     tuning: Tuning = Tuning()
     prices: Prices = Prices()
 

@@ -60,7 +60,10 @@ def select(
     if given is not None and len(given) != size:
         raise InputError(f"scores: expected one for each of the {size} points, found {len(given)}.")
     candidates = Candidates(size, spaces, wider, stream(seed, "selection"), given)
+    if chosen.needs:
+        raise InputError(f"the selector '{name}' needs a run's classifier, so it works only in a sweep.")
     with seeded_globals(seed, "selection"):
+        chosen = chosen.started(device)
         ranking = np.array(rank_class(chosen, candidates, int(budget)), dtype=np.int64)
     return ranking if device is None else torch.from_numpy(ranking).to(device)
 

@@ -1,14 +1,17 @@
 """Ranking all of an episode's classes in one call, here or in the shared actor."""
 
 from collections import defaultdict
-from dataclasses import dataclass
-from itertools import accumulate
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.functional import normalize
 
 from mers_ray.common.randomness import seeded_globals, stream
-from mers_ray.selectors.base import Candidates, Ranking, Selector
+from mers_ray.common.state import kept_outside_state
+from mers_ray.selectors.base import Candidates, ClassifierOutputs, Exemplars, Ranking, Selector
 from mers_ray.selectors.space import Space
 
 
@@ -18,63 +21,98 @@ class RankingError(ValueError):
 
 @dataclass(frozen=True)
 class Request:
-    """The arrays have a row for each candidate, class by class."""
+    """All that a selector is given, as plain arrays. These have a row for each candidate, class by class."""
 
     embeddings: dict[str, np.ndarray]
     class_sizes: list[int]
-    budgets: list[int]
+    quotas: list[int]
     seed: int
     scores: np.ndarray | None = None
     first_draws: list[list[int] | None] | None = None
+    labels: list[int] | None = None  # of the classes
+    features: np.ndarray | None = None  # these four only if the selector needs them
+    logits: np.ndarray | None = None
+    buffer_features: np.ndarray | None = None
+    buffer_labels: np.ndarray | None = None
+    # The actor serves many runs and keeps nothing, so a run's state comes with each request, and goes back changed.
+    state: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Selection:
     rankings: list[list[int]]
     used: dict[str, list[float]]
+    state: dict[str, Any]
+    has_lost_state: bool  # the selector has changed an attribute outside its `state`
 
 
 def rank_classes(selector: Selector, request: Request, device: torch.device) -> Selection:
-    vectors = {name: torch.tensor(array, device=device) for name, array in request.embeddings.items()}
-    episode = {name: Space(array) for name, array in vectors.items()}
+    selector = selector.for_run(device)
+    selector.state.finish_setup()
+    selector.state.set_extra_state(request.state)
+    attributes = kept_outside_state(selector)
     rankings, used = [], defaultdict(list)
-    classes = zip(accumulate(request.class_sizes), request.class_sizes, request.budgets, strict=True)
-    for index, (end, size, budget) in enumerate(classes):
-        rows = slice(end - size, end)
-        candidates = Candidates(
-            size,
-            {name: Space(array[rows]) for name, array in vectors.items()},
-            episode,
-            stream(request.seed, "selection", index),
-            None if request.scores is None else torch.tensor(request.scores[rows], device=device),
-            None if request.first_draws is None else request.first_draws[index],
-        )
+    for index, candidates in enumerate(_candidates(request, selector, device)):
         with seeded_globals(request.seed, "selection", index):
-            rankings.append(rank_class(selector, candidates, budget))
+            rankings.append(rank_class(selector, candidates, request.quotas[index]))
         for name, value in candidates.used.items():
             used[name].append(float(value))
-    return Selection(rankings, dict(used))
+    has_lost_state = kept_outside_state(selector) != attributes
+    return Selection(rankings, dict(used), selector.state.get_extra_state(), has_lost_state)
 
 
-def rank_class(selector: Selector, candidates: Candidates, budget: int) -> list[int]:
-    budget = min(budget, candidates.size)
-    if budget == 0:
+def _candidates(request: Request, selector: Selector, device: torch.device) -> Iterator[Candidates]:
+    """One class at a time, so that only its distances are in memory."""
+
+    def on_device(array: np.ndarray | None, rows: slice = slice(None)) -> Any:
+        return None if array is None else torch.tensor(array[rows], device=device)
+
+    labels = request.labels or list(range(len(request.class_sizes)))
+    episode_labels = on_device(np.repeat(labels, request.class_sizes))
+    vectors = {name: on_device(array) for name, array in request.embeddings.items()}
+    episode = {name: Space(array) for name, array in vectors.items()}
+    exemplars = None
+    if request.buffer_features is not None:
+        features = normalize(on_device(request.buffer_features).double(), dim=1)
+        exemplars = Exemplars(features, on_device(request.buffer_labels))
+    start = 0
+    for index, size in enumerate(request.class_sizes):
+        rows = slice(start, start + size)
+        start += size
+        outputs = ClassifierOutputs(selector.needs, on_device(request.features, rows), on_device(request.logits, rows))
+        yield Candidates(
+            size=size,
+            spaces={name: Space(array[rows]) for name, array in vectors.items()},
+            episode=episode,
+            rng=stream(request.seed, "selection", index),
+            scores=on_device(request.scores, rows),
+            first_draw=request.first_draws[index] if request.first_draws else None,
+            label=labels[index],
+            episode_labels=episode_labels,
+            outputs=outputs,
+            exemplars=exemplars,
+        )
+
+
+def rank_class(selector: Selector, candidates: Candidates, quota: int) -> list[int]:
+    quota = min(quota, candidates.size)
+    if quota == 0:
         return []
-    return _checked(selector.name, selector.rank(candidates, budget), candidates.size, budget)
+    return _checked(selector.name, selector.rank(candidates, quota), candidates.size, quota)
 
 
-def _checked(name: str, ranking: Ranking, size: int, budget: int) -> list[int]:
+def _checked(name: str, ranking: Ranking, size: int, quota: int) -> list[int]:
     indices = np.asarray(ranking.cpu() if isinstance(ranking, torch.Tensor) else _as_list(ranking))
     if indices.ndim != 1 or (len(indices) and indices.dtype.kind not in "iu"):
         problem = "something other than a list of integers"
-    elif len(indices) < budget:
-        problem = f"{len(indices)} indices for a budget of {budget}"
+    elif len(indices) < quota:
+        problem = f"{len(indices)} indices for a budget of {quota}"
     elif len(outside := indices[(indices < 0) | (indices >= size)]):
         problem = f"the index {outside[0]}, which is out of range for a class of {size}"
     elif (counts := np.bincount(indices.astype(np.int64))).max() > 1:
         problem = f"the index {counts.argmax()} repeated"
     else:
-        return indices[:budget].tolist()
+        return indices[:quota].tolist()
     raise RankingError(f"the selector '{name}' returned {problem}")
 
 

@@ -1,4 +1,4 @@
-"""A long computation's line to the store: progress goes out, and snapshots let it resume."""
+"""A long computation reports its progress here, and saves the snapshots that it can resume from."""
 
 import time
 from collections.abc import Callable
@@ -41,7 +41,7 @@ class Checkpointer:
             self.resumed = {key: state[key] for key in self.stamp() if key in state}
         return state
 
-    def save_if_due(self, state: Callable[[], dict[str, Any]]) -> None:
-        if self._snapshot and time.monotonic() - self._saved >= SNAPSHOT_SECONDS:
-            write_tensors(self._snapshot, {**state(), **self.stamp(), "seconds": self.seconds})
+    def save_if_due(self, make_snapshot: Callable[[], dict[str, Any] | None]) -> None:
+        if self._snapshot and time.monotonic() - self._saved >= SNAPSHOT_SECONDS and (snapshot := make_snapshot()):
+            write_tensors(self._snapshot, {**snapshot, **self.stamp(), "seconds": self.seconds})
             self._saved = time.monotonic()

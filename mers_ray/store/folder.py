@@ -44,10 +44,10 @@ class Store:
         content = read_tensors(self._file(run_id, "checkpoint.pt"))
         return (RunRecord.model_validate_json(content["record"]), content["state"]) if content else None
 
-    def save_episode(self, record: RunRecord, state: dict[str, Any]) -> None:
+    def save_episode(self, record: RunRecord, state: dict[str, Any] | None) -> None:
         """The checkpoint holds its own copy of the record, so a kill between the writes loses nothing."""
         checkpoint = self._file(record.run_id, "checkpoint.pt")
-        if not record.finished:
+        if state and not record.finished:
             write_tensors(checkpoint, {"record": record.model_dump_json(), "state": state})
         self.save_record(record)
         self.snapshot_file(episode_key(record.run_id, len(record.episodes) - 1)).unlink(missing_ok=True)
@@ -119,7 +119,7 @@ class Store:
     def save_search(self, record: SearchRecord) -> None:
         write_json(self.search_file(record.key), record.model_dump(mode="json"))
 
-    def stage(self, run_id: str, key: str) -> Checkpointer:
+    def checkpointer(self, run_id: str, key: str) -> Checkpointer:
         return Checkpointer(key, self.snapshot_file(key), self._file(run_id, "progress.json"))
 
     def progress(self, run_id: str) -> dict[str, Any] | None:
@@ -169,5 +169,5 @@ class Store:
 
 
 def episode_key(run_id: str, episode: int) -> str:
-    """The stage in which a run trains by itself."""
+    """The key of an episode that a run trains by itself."""
     return f"{run_id}-episode{episode + 1}"

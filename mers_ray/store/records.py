@@ -10,7 +10,8 @@ class EpisodeRecord(BaseModel):
     pooled: dict[str, float] = {}  # percent, on all `stream` classes so far, the `pretraining` ones, and `both`
     class_hits: list[int] = []  # of joint training alone: for each class, the test images that were classified rightly
     class_tests: list[int] = []  # and how many it has
-    present: list[int] = []  # if classes recur, the episode's. Else they are the new ones
+    metrics: dict[str, float] = {}  # of plug-ins, by name
+    present: list[int] = []  # the classes that were ranked, unless they are just the new ones
     class_sizes: list[int] = []  # for each of the episode's classes, the images that the selector can choose from
     exemplars: list[list[int]] = []  # and those that it chose, as ranked positions among the class's training images
     selector_values: dict[str, list[float]] = {}  # such as `delta.model`, for each class that was ranked

@@ -63,7 +63,9 @@ class RunView:
             yield from ((f"accuracy.episode_{j}", value, step) for j, value in enumerate(episode.accuracy, start=1))
             yield from ((f"accuracy.{part}", value, step) for part, value in episode.pooled.items())
             yield from ((_key(key), median(values), step) for key, values in episode.selector_values.items())
-        yield from ((key, value, len(averages)) for key, value in self.outcome.metrics.items())
+            yield from ((key, value, step) for key, value in episode.metrics.items())
+        by_episode = self.episodes[-1].metrics if self.episodes else {}
+        yield from ((key, value, len(averages)) for key, value in self.outcome.metrics.items() if key not in by_episode)
 
     def content_hash(self, episodes: int) -> str:
         """Of what MLflow cannot take back, once so many episodes have been sent."""

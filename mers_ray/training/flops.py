@@ -1,14 +1,14 @@
 """What a computation costs, by torch's FLOP counter: convolutions and matrix products."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from mers_ray.data.augment import to_float
+from mers_ray.data.pixels import to_float
 from mers_ray.training.inference import evaluating, infer
 
 
@@ -23,12 +23,16 @@ class Cost:
 
 
 def count_flops(compute: Callable[[], object]) -> int:
+    with _counter() as counter:
+        compute()
+    return counter.get_total_flops()
+
+
+def _counter() -> Any:
     from torch.utils.flop_counter import FlopCounterMode
 
     formulas = {torch.ops.aten.convolution_backward: _convolution_backward_flops}
-    with FlopCounterMode(display=False, custom_mapping=formulas) as counter:
-        compute()
-    return counter.get_total_flops()
+    return FlopCounterMode(display=False, custom_mapping=formulas)
 
 
 def _convolution_backward_flops(
@@ -45,17 +49,19 @@ def _convolution_backward_flops(
     return forward * (wants_input + wants_weights)
 
 
-def count_cost(losses: Iterable[Tensor]) -> Cost:
-    """Of making the losses, which have to be lazy, and of their gradients."""
-    backward: list[int] = []
-    total = count_flops(lambda: backward.extend(count_flops(loss.backward) for loss in losses))
-    return Cost(total - sum(backward), sum(backward))
+def training_cost(compute_loss: Callable[[], Tensor]) -> Cost:
+    """The FLOPs of computing a loss, and of its gradients. The gradients are left on the parameters."""
+    with _counter() as counter:
+        loss = compute_loss()
+        forward = counter.get_total_flops()
+        loss.backward()
+    return Cost(forward, backward=counter.get_total_flops() - forward)
 
 
 def image_cost(network: nn.Module, image: Tensor) -> Cost:
-    """Of a training pass for one uint8 image. It leaves no mark."""
+    """The cost of a training pass for one uint8 image. It leaves the network as it was."""
     with evaluating(network), torch.enable_grad():
-        cost = count_cost(network(pixels).sum() for pixels in [to_float(image)])
+        cost = training_cost(lambda: network(to_float(image)).sum())
     network.zero_grad()
     return cost
 

@@ -4,22 +4,23 @@ import gc
 import os
 import pickle
 import random
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from mers_ray.common.randomness import seeded_globals
+from mers_ray.common.errors import one_line
+from mers_ray.data.pixels import Draws
+from mers_ray.training.state import TrainingState
 
 WARM_UP_STEPS = 3
+FEWEST_STEPS = 100  # capturing and checking a graph costs about seven steps, in each episode
 # Of the size of the step's own change. cuDNN adds up in an order that varies, and bf16 rounds coarsely.
 TOLERANCE = 0.05
-CAPTURE_LR, CHECK_LR = 0.01, 0.02
+CAPTURE_LR_FACTOR, CHECK_LR_FACTOR = 0.5, 1.0
 
-Step = Callable[[Tensor], None]
+StepFunction = Callable[[Draws], None]
 Capture = Callable[[Callable[[], None]], Callable[[], None]]
 
 
@@ -27,12 +28,33 @@ class NotReplayableError(RuntimeError):
     pass
 
 
-@dataclass(frozen=True)
-class StepState:
-    """The tensors that a step changes in place, by kind, and the learning rate that it reads."""
+class GraphedStep:
+    """Call it in place of `step`. The first call is eager, so that the optimiser has made its state by the second.
 
-    changed: dict[str, list[Tensor]]
-    lr: Tensor
+    That one captures the graph. If it cannot, every call stays eager, and `notes` says why.
+    """
+
+    def __init__(self, step: StepFunction, state: TrainingState, capture: Capture, notes: list[str]) -> None:
+        self._step, self._state, self._capture, self._notes = step, state, capture, notes
+        self._first_draws: Draws | None = None
+        self._fastest: StepFunction | None = None
+
+    def __call__(self, draws: Draws) -> None:
+        if self._first_draws is None:
+            self._first_draws = {name: tensor.clone() for name, tensor in draws.items()}
+        elif self._fastest is None:
+            try:
+                self._fastest = _graphed(self._step, self._state, self._first_draws, draws, self._capture)
+            except Exception as error:
+                self._fastest = self._step
+                self._notes.append(f"It trained without a CUDA graph, which is slower ({one_line(error)[:300]}).")
+        (self._fastest or self._step)(draws)
+
+
+def fastest(step: StepFunction, state: TrainingState, steps: int, notes: list[str]) -> StepFunction:
+    """The step as a graph on a GPU, if there are enough steps for that to pay. Else it is the step itself."""
+    capture = capture_for(state.lr.device)
+    return GraphedStep(step, state, capture, notes) if capture and steps >= FEWEST_STEPS else step
 
 
 def capture_for(device: torch.device) -> Capture | None:
@@ -60,51 +82,43 @@ def cuda_capture(step: Callable[[], None]) -> Callable[[], None]:
     return graph.replay
 
 
-def graphed(step: Step, state: StepState, first: Tensor, second: Tensor, capture: Capture) -> Step:
-    """Capture `step` on the draws `first`, and check its replay on `second` at another learning rate.
-
-    Whether or not that works, the state and all random streams are left as they were.
-    """
-    draws = first.clone()
-    with _undone(state, CAPTURE_LR):
-        host = _host_random_state()
-        replay = capture(lambda: step(draws))
-        if _host_random_state() != host:
+def _graphed(step: StepFunction, state: TrainingState, first: Draws, second: Draws, capture: Capture) -> StepFunction:
+    """Capture `step` on the draws `first`, and check its replay on `second` at another learning rate."""
+    if not all(isinstance(group["lr"], Tensor) for group in state.optimizer.param_groups):
+        raise NotReplayableError("the optimizer is neither fused nor capturable, so a graph would freeze its rate")
+    with state.undone():
+        state.scale_lr(CAPTURE_LR_FACTOR)
+        random_state, layouts = _host_random_state(), [one.layout() for one in state.states]
+        replay = capture(lambda: step(first))
+        if _host_random_state() != random_state:
             raise NotReplayableError("the step draws random numbers on the host, and a graph would repeat them")
+        if [one.layout() for one in state.states] != layouts:
+            raise NotReplayableError("the step changes a plain value or a shape in self.state. Keep it in a tensor")
 
-    def replayed(new_draws: Tensor) -> None:
-        draws.copy_(new_draws)
+    def replayed(draws: Draws) -> None:
+        for name, tensor in draws.items():
+            first[name].copy_(tensor)
         replay()
 
-    start, outcomes = _flat(state), []
+    before, outcomes = _flat(state), []
     for candidate in step, replayed:
-        with _undone(state, CHECK_LR):
+        with state.undone():
+            state.scale_lr(CHECK_LR_FACTOR)
             candidate(second)
             outcomes.append(_flat(state))
-    for kind, before in start.items():
-        eager, graph = (outcome[kind] for outcome in outcomes)
-        if not (graph - eager).norm() <= TOLERANCE * (eager - before).norm():
+    eager, graph = outcomes
+    for kind in before:
+        if not (graph[kind] - eager[kind]).norm() <= TOLERANCE * (eager[kind] - before[kind]).norm():
             raise NotReplayableError(f"the graph's replay gave other {kind} than the eager step")
     return replayed
 
 
-@contextmanager
-def _undone(state: StepState, lr: float) -> Iterator[None]:
-    tensors = [state.lr, *(tensor for group in state.changed.values() for tensor in group)]
-    saved = [tensor.detach().clone() for tensor in tensors]
-    state.lr.fill_(lr)
-    try:
-        with seeded_globals(0, "capture"):
-            yield
-    finally:
-        for tensor, value in zip(tensors, saved, strict=True):
-            tensor.detach().copy_(value)
-            tensor.grad = None
-
-
-def _flat(state: StepState) -> dict[str, Tensor]:
-    groups = state.changed.items()
-    return {kind: torch.cat([tensor.detach().flatten().float() for tensor in group]) for kind, group in groups if group}
+def _flat(state: TrainingState) -> dict[str, Tensor]:
+    flat = {}
+    for kind, tensors in state.tensors().items():
+        if tensors:
+            flat[kind] = torch.cat([tensor.detach().flatten().to(state.lr) for tensor in tensors])
+    return flat
 
 
 def _host_random_state() -> bytes:

@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mers_ray.data.augment import to_float
-from mers_ray.data.pixels import Images
+from mers_ray.data.pixels import Images, to_float
 
 PIXELS_PER_BATCH = 128 * 32 * 32
 SMALLEST_BATCH = 16

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from mers_ray.common.randomness import seeded_globals
 from mers_ray.training.inference import evaluating
-from mers_ray.training.networks import Backbone, ModelSettings
+from mers_ray.training.models import Model
+from mers_ray.training.networks import Backbone
 
 UNGROUPED_RESNET = re.compile(r"resnet\d+|wide_resnet\d+_2")
 
@@ -19,20 +20,20 @@ class Convolutions:
     patch_size: int = 1  # if it cuts the image into patches without padding it first, as a ViT does
 
 
-_found: dict[tuple[ModelSettings, tuple[int, ...], str | None], Convolutions] = {}
+_found: dict[tuple[str, tuple[int, ...], str | None], Convolutions] = {}
 
 
-def convolutions_of(model: ModelSettings, image_shape: tuple[int, ...], code: str | None = None) -> Convolutions:
+def convolutions_of(model: Model, image_shape: tuple[int, ...], code: str | None = None) -> Convolutions:
     """`code` is that of a model from a plug-in or a folder. Nothing is downloaded."""
     if code is None and UNGROUPED_RESNET.fullmatch(model.name.partition(".")[0]):
         return Convolutions()  # known without the seconds that importing timm takes
     if model.name.startswith(("hf-hub:", "hf_hub:")):
         return Convolutions(has_groups=True)  # it may have, and only a download would tell
-    key = model.model_copy(update={"pretrained": False}), image_shape, code
+    key = repr(model.from_scratch()), image_shape, code
     if key not in _found:
         try:
             with seeded_globals(0):
-                _found[key] = probe(Backbone(key[0], image_shape), image_shape)
+                _found[key] = probe(Backbone(model.from_scratch(), image_shape), image_shape)
         except Exception:  # the planner's own trial of the model explains this to the user
             return Convolutions()
     return _found[key]

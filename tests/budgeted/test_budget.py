@@ -1,16 +1,16 @@
 """What a run spends, counted by torch from outside."""
 
+import math
+
 import pytest
 from torch.utils.flop_counter import FlopCounterMode
 
 from mers_ray import Sampler, TeacherLoss
 from mers_ray.common.registry import registered
-from mers_ray.jobs.forecast import replay_schedule
-from mers_ray.learner.run import Run
+from mers_ray.jobs.forecast import example_trainer
 from mers_ray.results.metrics import final_metrics
 from mers_ray.results.prices import Prices
 from mers_ray.store.checkpointer import Checkpointer
-from mers_ray.store.folder import Store
 from tests.support import BUDGETED, CPU, TINY_SSL, finish, job_of, jobs_of, numbers, same_weights, weights
 
 COSTLY = ("max_loss", "uncertainty", "kmeans")
@@ -24,18 +24,17 @@ ARMS = [
 ]
 
 
-def run_of(tmp_path, arm, iterations, **budget):
+def trainer_of(tmp_path, arm, iterations, **budget):
+    """For a time step with old classes."""
     base = BUDGETED | arm | {"budget": {"iterations": iterations, **budget}}
-    return Run(job_of(tmp_path, base), Store(tmp_path), CPU)
+    return example_trainer(job_of(tmp_path, base), 1, CPU)
 
 
 def counted(tmp_path, arm):
-    """The FLOPs of a time step with old classes, and what the trainer says of it."""
-    run = run_of(tmp_path, arm, 12)
-    buffer = run.curator.replayed(1)
-    run.trainer.begin(1, buffer)  # which measures a step's cost, once
+    """The FLOPs of a time step, and what the trainer says of it."""
+    trainer = trainer_of(tmp_path, arm, 12)
     with FlopCounterMode(display=False) as counter:
-        spent = run.trainer.train(1, buffer, Checkpointer())
+        spent = trainer.train(Checkpointer())
     return counter.get_total_flops(), spent
 
 
@@ -48,7 +47,7 @@ def naive_flops(tmp_path_factory):
 def test_every_arm_spends_the_same_budget(arm, naive_flops, tmp_path):
     flops, spent = counted(tmp_path, arm)
     assert flops == pytest.approx(naive_flops, rel=0.05)
-    assert spent["train_flops"] + spent["select_flops"] == pytest.approx(flops, rel=0.01)
+    assert spent.train_flops + spent.select_flops == pytest.approx(flops, rel=0.01)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +67,7 @@ def test_every_arm_spends_the_same_budget(arm, naive_flops, tmp_path):
     ids=str,
 )
 def test_the_iterations_that_a_budget_buys(arm, budget, iterations, tmp_path):
-    assert replay_schedule(run_of(tmp_path, arm, **budget), 1).steps == iterations
+    assert trainer_of(tmp_path, arm, **budget).steps == iterations
 
 
 def test_without_old_classes_distillation_has_the_whole_budget(tmp_path):
@@ -78,9 +77,9 @@ def test_without_old_classes_distillation_has_the_whole_budget(tmp_path):
 
 @pytest.mark.parametrize("arm", [{}, {"sampler": "max_loss"}, {"method": "er"}], ids=str)
 def test_the_learning_rate_falls_linearly_to_zero(arm, tmp_path):
-    schedule = replay_schedule(run_of(tmp_path, arm, 40), 1)
-    rates = [schedule.lr(share * schedule.steps / schedule.epoch_steps) for share in (0, 0.25, 1)]
-    assert rates == pytest.approx([0.05, 0.0375, 0])
+    trainer = trainer_of(tmp_path, arm, 40)
+    factors = [trainer.lr_factor(int(share * trainer.steps)) for share in (0, 0.25, 1)]
+    assert factors == pytest.approx([1, 0.75, 0])
 
 
 def test_accumulation_gives_the_step_of_the_whole_batch(tmp_path):
@@ -88,20 +87,21 @@ def test_accumulation_gives_the_step_of_the_whole_batch(tmp_path):
     base = BUDGETED | {"correction": "head_only", "distillation": "mse", "train": {"batch_size": 11}}
     whole, parts = (finish(job, tmp_path) for job in jobs_of(tmp_path, base, grid={"budget.micro_batch_size": [11, 4]}))
     assert parts.network.head.weight.detach() == pytest.approx(whole.network.head.weight.detach(), abs=1e-5)
-    assert same_weights(weights(parts.network.backbone), weights(run_of(tmp_path, {}, 1).network.backbone))
+    assert same_weights(weights(parts.network.backbone), weights(trainer_of(tmp_path, {}, 1).network.backbone))
 
 
 def test_equal_compute_gives_arms_without_ssl_its_cost(tmp_path):
     base = {"ssl": {"epochs": 6, "batch_size": 16}, "embeddings.simclr": {"hidden_size": 16, "output_size": 8}}
     base |= {"train": {"epochs": 3, "lr_step": 2, "lr": 0.01}}
     grid = {"embeddings": [["model"], ["model", "simclr"]], "equal_compute": ["none", "simclr"]}
-    plain, matched, mers = (finish(job, tmp_path) for job in jobs_of(tmp_path, base, grid=grid))
+    jobs = jobs_of(tmp_path, base, grid=grid)
+    plain, matched, mers = (finish(job, tmp_path) for job in jobs)
     plain_costs, matched_costs, mers_costs = (final_metrics(run.record) for run in (plain, matched, mers))
     assert matched_costs["flops"] == pytest.approx(mers_costs["flops"], rel=0.02)
     assert matched_costs["ssl_flops"] == 0 and mers_costs["flops"] > 1.5 * plain_costs["flops"]
-    schedule = replay_schedule(matched, 1)
-    rates = [schedule.lr(share * schedule.steps / schedule.epoch_steps) for share in (0.66, 0.67)]
-    assert rates == pytest.approx([0.01, 0.003])
+    trainer = example_trainer(jobs[1], 1, CPU)
+    two_thirds = math.ceil(2 * trainer.steps / 3)
+    assert [trainer.lr_factor(step) for step in (two_thirds - 1, two_thirds + 1)] == pytest.approx([1, 0.3])
 
 
 def test_equal_compute_runs_share_a_first_episode_only_if_it_is_as_long(tmp_path):

@@ -11,13 +11,12 @@ from mers_ray import Correction
 from mers_ray.common.errors import InputError
 from mers_ray.common.registry import registered
 from mers_ray.data import pixels
-from mers_ray.data.pixels import SAMPLE
 from mers_ray.jobs.checks import check_pretrained_head
-from mers_ray.learner.naive import NaiveTrainer
+from mers_ray.learner.trainer import Trainer
 from mers_ray.results.metrics import final_metrics
 from mers_ray.store import checkpointer
 from mers_ray.training.inference import infer
-from mers_ray.training.networks import ModelSettings, pretrained_head
+from mers_ray.training.models import TimmModel
 from tests.support import (
     BUDGETED,
     TINY_SSL,
@@ -39,18 +38,11 @@ def trained_on(monkeypatch):
     """For each time step, the images of its batches."""
     steps = {}
 
-    def loss(self, draws, real=NaiveTrainer.loss):
-        steps[next(reversed(steps))].update(draws[:, SAMPLE].tolist())
-        return real(self, draws)
+    def step(self, draws, real=Trainer.step):
+        steps.setdefault(self.episode.index, set()).update(draws["image"].tolist())
+        real(self, draws)
 
-    def begin(self, episode, buffer, real=NaiveTrainer.begin):
-        steps[episode] = set()
-        schedule = real(self, episode, buffer)
-        steps[episode].clear()  # of the step that was measured
-        return schedule
-
-    monkeypatch.setattr(NaiveTrainer, "loss", loss)
-    monkeypatch.setattr(NaiveTrainer, "begin", begin)
+    monkeypatch.setattr(Trainer, "step", step)
     return steps
 
 
@@ -94,7 +86,7 @@ def test_where_classes_recur_there_is_one_accuracy_and_no_forgetting(tmp_path):
 )
 def test_a_bounded_buffer_chooses_among_a_classs_stored_and_new_images(base, tmp_path):
     job = job_of(tmp_path, base | {"data": {"stream": "data", "episodes": 8}, "buffer_size": 14})
-    buffers = [set(finish(job, tmp_path, episodes=1).curator.buffer.indices(job.scenario.train)) for _ in range(7)]
+    buffers = [set(finish(job, tmp_path, episodes=1).filler.buffer.indices(job.scenario.train)) for _ in range(7)]
     assert len(buffers[0]) <= 12 and {len(buffer) for buffer in buffers[2:]} == {14}
     for episode, (before, after) in enumerate(pairwise(buffers), start=1):
         assert after <= before | arrived(job.scenario, episode)
@@ -131,9 +123,7 @@ def test_all_arms_streams_and_budgets_share_one_pretraining(tmp_path):
 def test_imagenet_classes_start_from_timms_own_classifier(tmp_path):
     name, classes = "resnet18.a1_in1k", ["n01443537", "n01440764", "n99999998", "n99999999"]
     whole = timm.create_model(name, pretrained=True).fc
-    assert torch.equal(
-        pretrained_head(ModelSettings(name=name, pretrained=True), classes[:2])["bias"], whole.bias[[1, 0]]
-    )
+    assert torch.equal(TimmModel(name=name, pretrained=True).pretrained_head(classes[:2])["bias"], whole.bias[[1, 0]])
     data = {"name": "folder", "root": write_image_folder(tmp_path / "images", classes), "classes": 4}
     base = BUDGETED | {"model": name, "model.pretrained": True, "train": {"lr": 1e-9}}
     run = finish(job_of(tmp_path, base | {"data": data | {"pretrain_classes": 2, "episodes": 1}}), tmp_path)

@@ -61,7 +61,7 @@ def test_a_plugins_life(tmp_path, capfd):
     for options in ["--adopt"], []:
         assert run_sweep(path, out, "--set", "selector.step=2", *options) == 0
         assert "2 finished, 0 to do" in capfd.readouterr().out
-        assert read_rows(out / "sweep" / "results.csv") == edited
+        assert read_rows(out / "sweep" / "results.csv") == [edited[0] | {"adopted": "selector"}, edited[1]]
 
 
 @pytest.mark.parametrize(

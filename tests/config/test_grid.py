@@ -5,8 +5,9 @@ import pytest
 from mers_ray import InputError, sweep
 from mers_ray.common.hardware import Hardware
 from mers_ray.config.resources import ResourceSettings, fit_resources
-from mers_ray.jobs.cost import count_sharing, in_running_order, work_items
-from tests.support import ROOT, TINY_SSL, jobs_of, plan_of, write_sweep
+from mers_ray.jobs.cost import work_items
+from mers_ray.jobs.sharing import count_sharing, in_running_order, stand_in_jobs
+from tests.support import BUDGETED, ROOT, TINY_SSL, jobs_of, plan_of, write_sweep
 
 
 @pytest.fixture
@@ -195,7 +196,7 @@ def test_the_count_of_ssl_trainings_is_that_of_the_stored_pieces(tmp_path):
     grid = {"embeddings": [["simclr"], ["model", "vicreg"]], "method": ["er", "er_ace"], "seed": [0, 1]}
     for sizes, count in ([2], 4), ([2, 3], 8):
         jobs = jobs_of(tmp_path, TINY_SSL, grid=grid | {"buffer_size": sizes})
-        sharing = count_sharing(job.config for job in jobs)
+        sharing = count_sharing(jobs)
         keys = {piece.key for job in jobs for piece in work_items(job) if piece.label != "training"}
         assert len(keys) == sharing.ssl_trainings == count
         assert len({job.training_key(0) for job in jobs}) == sharing.starts == 4
@@ -230,3 +231,26 @@ def test_set_seed_gives_an_included_arm_the_same_seeds_as_the_others(seeds, tmp_
     runs = [run.config for run in plan_of(path, f"seed={seeds}").runs]
     assert [(run.selector.name, run.seed) for run in runs] == [(s, n) for s in ("random", "herding") for n in seeds]
     assert [run.seed for run in runs if run.train.lr == 0.5] == [seed for seed in seeds if seed == 1]
+
+
+@pytest.mark.parametrize(
+    ("base", "grid"),
+    [
+        (
+            TINY_SSL,
+            {"embeddings": [["simclr"]], "data.stream": ["class", "data"], "buffer_size": [2, 8], "seed": [0, 1]},
+        ),
+        (TINY_SSL, {"embeddings": [["simclr"]], "data.class_order": ["canonical", 1], "data.train_per_class": [8, 30]}),
+        (TINY_SSL, {"equal_compute": ["none", "simclr"], "buffer_size": [2, 8], "data.crop_padding": [0, 1]}),
+        (BUDGETED | {"data": {"pretrain_classes": 3}, "budget.pretrain_iterations": 2}, {"data.episodes": [1, 3]}),
+    ],
+)
+def test_what_is_shared_is_counted_alike_with_the_data_and_without(base, grid, tmp_path):
+    jobs = jobs_of(tmp_path, base, grid=grid)
+    assert count_sharing(stand_in_jobs(job.config for job in jobs)) == count_sharing(jobs)
+
+
+def test_each_selector_of_a_sampler_has_its_own_first_episode(tmp_path, capsys):
+    path = write_sweep(tmp_path, BUDGETED | {"sampler": "selector"}, grid={"selector": ["random", "herding", "teal"]})
+    assert sweep.main([str(path), "--dry-run", "--out", str(tmp_path)]) == 0
+    assert "Shared: 3 first episodes in place of 3." in capsys.readouterr().out

@@ -3,7 +3,8 @@ import pytest
 import torch
 
 from mers_ray import InputError
-from mers_ray.data.augment import draw_moves, gather_augmented
+from mers_ray.data.pixels import to_float
+from mers_ray.training.augmentation import CropAndFlip, ImageFacts
 from tests.support import job_of, jobs_of, write_image_folder
 
 
@@ -47,8 +48,12 @@ def test_validation_is_stratified_and_the_same_for_all_seeds(tmp_path):
 
 def test_augmentation_is_pad_crop_and_flip_for_each_image():
     images = torch.randint(256, (5, 6, 7, 3), dtype=torch.uint8)
-    indices, moves = torch.randint(5, (400,)), draw_moves(np.random.default_rng(0), (400,), padding=2, flip=True)
-    batch = gather_augmented(images, indices, torch.from_numpy(moves))
+    indices, drawn = (
+        torch.randint(5, (400,)),
+        CropAndFlip().draw(400, np.random.default_rng(0), ImageFacts(6, 7, 2, True)),
+    )
+    batch = CropAndFlip().apply(to_float(images[indices]), {name: torch.tensor(one) for name, one in drawn.items()})
+    moves = np.column_stack([drawn["shift"], drawn["mirrored"]])
     for result, index, (down, right, mirrored) in zip(batch, indices, moves, strict=True):
         crop = np.pad(images[index], ((2, 2), (2, 2), (0, 0)))[2 + down : 8 + down, 2 + right : 9 + right]
         assert np.allclose(result.permute(1, 2, 0), (crop[:, ::-1] if mirrored else crop) / 255)

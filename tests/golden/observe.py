@@ -5,7 +5,6 @@ Whole numbers and text are compared exactly, and floats within a tolerance.
 
 import hashlib
 import json
-from contextlib import closing
 from pathlib import Path
 from unittest.mock import patch
 
@@ -15,11 +14,13 @@ import torch
 import mers_ray
 from mers_ray.common.registry import registered
 from mers_ray.config.entries import COMPONENTS, SECTIONS
-from mers_ray.jobs.attempt import Attempt
 from mers_ray.jobs.making import make_jobs
+from mers_ray.jobs.running import open_run
+from mers_ray.learner.learner import Learner
+from mers_ray.learner.trainer import Trainer
 from mers_ray.selectors.request import rank_classes
 from mers_ray.store.folder import Store
-from mers_ray.training.fit import Fitter
+from mers_ray.training.models import TimmModel
 from tests.golden.cases import RUN
 from tests.support import CPU, plan_of
 
@@ -48,27 +49,37 @@ def job_for(case, folder):
 
 
 def _run(job, folder):
-    draws, losses, rates, vectors, changes = [], [], [], [], []
+    draws, losses, rates, vectors, changes, before_pretraining = [], [], [], [], [], []
 
-    def step(fitter, rows, real=Fitter.step):
-        before = fitter._loss_sum.item()
-        real(fitter, rows)
-        draws.append(hashlib.sha256(rows.numpy().tobytes()).hexdigest()[:8])
-        losses.append(fitter._loss_sum.item() - before)
-        rates.append(fitter.optimizer.lr.item())
+    def step(trainer, drawn, real=Trainer.step):
+        before = trainer.state.loss_sum.item()
+        real(trainer, drawn)
+        detail = drawn["is_new" if job.config.method.name == "naive" or trainer.episode.index < 0 else "slot"]
+        columns = [drawn["image"], drawn["label"], detail, drawn["augmentation.shift"], drawn["augmentation.mirrored"]]
+        draws.append(hashlib.sha256(torch.column_stack(columns).numpy().tobytes()).hexdigest()[:8])
+        losses.append(trainer.state.loss_sum.item() - before)
+        rates.append(trainer.state.lr.item())
+
+    def start_from(learner, pretrained, real=Learner._start_from):
+        before_pretraining.append(_flat(learner.network.named_parameters()))
+        real(learner, pretrained)
 
     def rank(request):
         vectors.extend(_projected(array) for array in request.embeddings.values())
         return rank_classes(job.config.selector, request, CPU)
 
-    with patch.object(Fitter, "step", step), closing(Attempt(job, Store(folder), CPU, rank)) as attempt:
-        network = attempt.run.network
-        initial = _flat(network.named_parameters())
+    with (
+        patch.object(Trainer, "step", step),
+        patch.object(Learner, "_start_from", start_from),
+        open_run(job, Store(folder), CPU, rank) as run,
+    ):
+        network = run.network
+        initial = before_pretraining[-1] if before_pretraining else _flat(network.named_parameters())
         for _ in range(job.scenario.episodes):
-            attempt.step()
+            run.run_episode()
             changes.append(_projected(_flat(network.named_parameters()) - initial))
     statistics = [(name, tensor) for name, tensor in network.state_dict().items() if "running_" in name]
-    record = attempt.run.record
+    record = run.record
     return {
         "classes": record.classes,
         "draws": draws,
@@ -86,8 +97,8 @@ def _embedding(job, folder):
     """What a shared embedding stores, which does not depend on the classifier."""
     (embedding,) = job.config.embeddings
     store = Store(folder)
-    with closing(Attempt(job, store, CPU)) as attempt:
-        attempt.step(), attempt.step()
+    with open_run(job, store, CPU) as run:
+        run.run_episode(), run.run_episode()
     stored = [store.shared(job.embedding_key(embedding, episode), make=None) for episode in (0, 1)]
     return {
         "vectors": [_projected(one["vectors"].numpy()) for one in stored],
@@ -116,13 +127,14 @@ def _rankings(settings):
 
 
 def _defaults(part):
-    section, _, name = part.partition(".")
+    section, _, name = part.rpartition(".")
+    sections = {**SECTIONS, "model": TimmModel}
     if part == "learner":
-        classes = {key: SECTIONS[key] for key in ("model", "train", "budget")}
+        classes = {key: sections[key] for key in ("model", "train", "budget")}
     else:
         classes = {section: registered({**COMPONENTS, "embeddings": mers_ray.Embedding}[section])[name]}
     if "training" in getattr(classes.get("embeddings"), "needs", ()):
-        classes |= {key: SECTIONS[key] for key in ("model", "ssl")}
+        classes |= {key: sections[key] for key in ("model", "ssl")}
     fields = {f"{key}.{name}": field for key, cls in classes.items() for name, field in cls.model_fields.items()}
     return {f"the default of {key}": repr(field.default) for key, field in fields.items() if not field.is_required()}
 

@@ -1,7 +1,12 @@
 import numpy as np
 import pytest
 
-from mers_ray.learner.buffer import Buffer, quotas
+from mers_ray.learner.buffer import Buffer
+from mers_ray.learner.buffer_policies import Balanced
+
+
+def quotas(capacity, sizes):
+    return Balanced().quotas(capacity, np.array(sizes), arrivals=np.zeros(len(sizes))).tolist()
 
 
 @pytest.mark.parametrize(

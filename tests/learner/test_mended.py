@@ -5,14 +5,15 @@ import torch
 from torch import nn
 
 from mers_ray import InputError
-from mers_ray.training.flops import count_cost, image_cost
-from mers_ray.training.networks import Backbone, ModelSettings
+from mers_ray.training.flops import image_cost, training_cost
+from mers_ray.training.models import TimmModel
+from mers_ray.training.networks import Backbone
 from tests.support import finish, job_of
 
 
 def test_where_classes_recur_an_exemplar_keeps_the_logits_that_it_entered_with(tmp_path):
     def stored(run):
-        buffer = run.curator.buffer
+        buffer = run.filler.buffer
         return dict(zip(buffer.indices(job.scenario.train).tolist(), torch.cat(buffer.logits), strict=True))
 
     job = job_of(tmp_path, {"method": "derpp", "selector": "random", "buffer_size": 24, "data": {"stream": "data"}})
@@ -26,14 +27,14 @@ def test_where_classes_recur_an_exemplar_keeps_the_logits_that_it_entered_with(t
 @pytest.mark.parametrize("kind", [nn.Conv2d, nn.ConvTranspose2d])
 def test_each_gradient_of_a_convolution_costs_one_forward_pass(kind, groups):
     layer, images = kind(8, 16, 3, stride=2, padding=1, groups=groups), torch.ones(5, 8, 6, 6, requires_grad=True)
-    cost = count_cost(layer(batch).sum() for batch in [images])
+    cost = training_cost(lambda: layer(images).sum())
     places = 3 * 3 if kind is nn.Conv2d else 6 * 6
     assert cost.forward == 2 * 5 * places * 16 * (8 // groups) * 3 * 3
     assert cost.backward == 2 * cost.forward
 
 
 def test_a_mobilenets_backward_pass_costs_two_forward_passes_at_most():
-    network = Backbone(ModelSettings(name="mobilenetv2_050"), (32, 32, 3))
+    network = Backbone(TimmModel(name="mobilenetv2_050"), (32, 32, 3))
     cost = image_cost(network, torch.zeros(1, 32, 32, 3, dtype=torch.uint8))
     assert 1.9 < cost.backward / cost.forward <= 2
 

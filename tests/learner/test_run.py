@@ -4,19 +4,18 @@ import torch
 
 from mers_ray import Embedding, Selector
 from mers_ray.common.registry import registered
-from mers_ray.data.pixels import SAMPLE
 from mers_ray.embeddings import self_supervised
+from mers_ray.jobs.forecast import example_trainer
 from mers_ray.learner.evaluate import evaluate
-from mers_ray.learner.replay import ReplayTrainer
-from mers_ray.learner.run import Run
-from mers_ray.learner.trainer import LABEL
+from mers_ray.learner.trainer import Trainer
 from mers_ray.results.metrics import final_metrics
 from mers_ray.store import checkpointer
 from mers_ray.store.folder import Store
-from mers_ray.training.fit import DivergedError, Fitter
+from mers_ray.store.records import EpisodeRecord
 from mers_ray.training.flops import inference_flops
 from mers_ray.training.inference import infer
 from mers_ray.training.networks import MASKED
+from mers_ray.training.state import DivergedError
 from tests.support import CPU, METHODS, TINY_SSL, finish, job_of, jobs_of, numbers, same_weights, weights
 
 MERS = {"selector": "maxherding", "embeddings": ["model", "simclr"], **TINY_SSL}
@@ -27,12 +26,11 @@ def schedules(monkeypatch):
     """Each episode's buffer and the draws of its first epoch."""
     seen = []
 
-    def begin(self, episode, buffer, real=ReplayTrainer.begin):
-        schedule = real(self, episode, buffer)
-        seen.append((buffer, schedule.draw(0)))
-        return schedule
+    def begin(self, learner, index, buffer, real=Trainer.__init__):
+        real(self, learner, index, buffer)
+        seen.append((buffer, self.draw(self.plan.choose(0, self.steps), self.steps)))
 
-    monkeypatch.setattr(ReplayTrainer, "begin", begin)
+    monkeypatch.setattr(Trainer, "__init__", begin)
     return seen
 
 
@@ -78,9 +76,9 @@ def test_earlier_data_is_reached_only_through_the_buffer(tmp_path, schedules):
     job = job_of(tmp_path, {"method": "er"})
     finish(job, tmp_path)
     for episode, (buffer, draws) in enumerate(schedules):
-        assert set(draws[:, :8, SAMPLE].ravel()) == set(job.scenario.train_indices(episode))
-        assert set(draws[:, 8:, SAMPLE].ravel()) == set(buffer.indices(job.scenario.train))
-        assert np.array_equal(job.scenario.train_split.labels[draws[..., SAMPLE]], draws[..., LABEL])
+        assert set(draws["image"][:, :8].ravel()) == set(job.scenario.train_indices(episode))
+        assert set(draws["image"][:, 8:].ravel()) == set(buffer.indices(job.scenario.train))
+        assert np.array_equal(job.scenario.train_split.labels[draws["image"]], draws["label"])
 
 
 @pytest.mark.parametrize("redraw", [True, False])
@@ -97,24 +95,24 @@ def test_runs_at_one_seed_see_the_same_batches(tmp_path, schedules):
     last = {}
     for job in jobs_of(tmp_path, {"data": {"crop_padding": 1}}, grid=grid):
         finish(job, tmp_path)
-        last.setdefault(job.config.seed, set()).add(schedules[-1][1][:, :8].tobytes())
+        last.setdefault(job.config.seed, set()).add(b"".join(one[:, :8].tobytes() for one in schedules[-1][1].values()))
     assert len(last[0]) == len(last[1]) == 1 and last[0] != last[1]
 
 
-def test_derpp_keeps_the_logits_from_the_time_of_selection(tmp_path):
+def test_derpp_keeps_the_logits_from_the_time_of_selection(tmp_path, schedules):
     job = job_of(tmp_path, {"method": "derpp"})
     run = finish(job, tmp_path, episodes=1)
-    then = infer(run.network, run.pixels[run.curator.buffer.indices(job.scenario.train)])
+    then = infer(run.network, run.pixels[run.filler.buffer.indices(job.scenario.train)])
     run = finish(job, tmp_path, episodes=1)
-    assert torch.equal(run.trainer.stored_logits, then)
-    assert torch.equal(torch.cat(run.curator.buffer.logits[:2]), then[[0, 1, 4, 5]])
-    assert (torch.cat(run.curator.buffer.logits) != MASKED).sum(dim=1).tolist() == [2] * 4 + [4] * 4
+    assert torch.equal(torch.cat(schedules[-1][0].logits), then)
+    assert torch.equal(torch.cat(run.filler.buffer.logits[:2]), then[[0, 1, 4, 5]])
+    assert (torch.cat(run.filler.buffer.logits) != MASKED).sum(dim=1).tolist() == [2] * 4 + [4] * 4
 
 
 def test_the_learning_rate_decays_in_steps(tmp_path):
-    run = Run(job_of(tmp_path, {"method": "er"}), Store(tmp_path), CPU)
-    lr = run.trainer.begin(0, run.curator.buffer).lr
-    assert [lr(done) for done in (0, 65.9, 66, 99)] == pytest.approx([0.1, 0.1, 0.03, 0.03])
+    trainer = example_trainer(job_of(tmp_path, {"method": "er", "train": {"epochs": 100}}), 0, CPU)
+    assert trainer.plan.steps_per_epoch == 4
+    assert [trainer.lr_factor(step) for step in (0, 4 * 66 - 1, 4 * 66, 399)] == pytest.approx([1, 1, 0.3, 0.3])
 
 
 def test_accuracy_is_over_all_classes_seen_with_one_head(tmp_path):
@@ -127,22 +125,21 @@ def test_accuracy_is_over_all_classes_seen_with_one_head(tmp_path):
         for label in range(4)
         for image in scenario.test_split.images[scenario.test[label]]
     ]
-    assert evaluate(run.network, scenario, 1)["accuracy"] == pytest.approx(
-        100 * np.reshape(correct, (2, 40)).mean(axis=1)
-    )
+    evaluate(run.learner, 1, outcome := EpisodeRecord(accuracy=[]), [])
+    assert outcome.accuracy == pytest.approx(100 * np.reshape(correct, (2, 40)).mean(axis=1))
 
 
 @pytest.mark.parametrize("base", [MERS, {"selector": "rainbow", "method": "derpp"}])
 def test_evaluation_and_selection_leave_the_network_as_training_left_it(base, tmp_path, monkeypatch):
     run, trained = finish(job_of(tmp_path, base), tmp_path, episodes=1), []
 
-    def fit(self, schedule, stage, real=Fitter.fit):
-        flops = real(self, schedule, stage)
+    def train(self, checkpointer, real=Trainer.train):
+        spent = real(self, checkpointer)
         trained.append(weights(run.network))
-        return flops
+        return spent
 
-    monkeypatch.setattr(Fitter, "fit", fit)
-    run.step()
+    monkeypatch.setattr(Trainer, "train", train)
+    run.run_episode()
     assert same_weights(trained[0], weights(run.network))
     assert all(module.training for module in run.network.modules())
 
@@ -209,9 +206,11 @@ def test_flops_are_three_forward_passes_for_each_image_trained_on(tmp_path):
 
 def test_bf16_trains_too(tmp_path):
     grid = {"train.precision": ["fp32", "bf16"]}
-    exact, rounded = (finish(job, tmp_path) for job in jobs_of(tmp_path, {"data": {"episodes": 1}}, grid=grid))
-    assert rounded.trainer.fitter.epoch_losses != exact.trainer.fitter.epoch_losses
-    assert rounded.trainer.fitter.epoch_losses == pytest.approx(exact.trainer.fitter.epoch_losses, rel=0.1)
+    exact, rounded = (example_trainer(job, 0, CPU) for job in jobs_of(tmp_path, {"data": {"episodes": 1}}, grid=grid))
+    for trainer in exact, rounded:
+        trainer.train(checkpointer.Checkpointer())
+    assert rounded.state.epoch_losses != exact.state.epoch_losses
+    assert rounded.state.epoch_losses == pytest.approx(exact.state.epoch_losses, rel=0.1)
 
 
 def test_divergence_is_an_error_and_never_an_accuracy(tmp_path):

@@ -11,7 +11,8 @@ from mers_ray.methods.derpp import DerPlusPlus
 from mers_ray.methods.er import ExperienceReplay
 from mers_ray.methods.er_ace import ErAce
 from mers_ray.methods.mir import Mir, interference
-from mers_ray.training.networks import MASKED, Backbone, Classifier, ModelSettings
+from mers_ray.training.models import TimmModel
+from mers_ray.training.networks import MASKED, Backbone, Classifier
 from tests.support import same_weights, weights
 
 
@@ -50,7 +51,7 @@ def test_derpp_by_hand():
 
 def real_step(seed):
     torch.manual_seed(seed)
-    network = Classifier(Backbone(ModelSettings(width=4), (16, 16, 3)), 6).double()
+    network = Classifier(Backbone(TimmModel(width=4), (16, 16, 3)), 6).double()
     network.backbone.forward = network.backbone.body.forward  # stay in float64
     network.seen[:4] = True
     for parameter in network.parameters():

@@ -25,7 +25,9 @@ def test_the_same_predictions_give_the_same_number(tmp_path):
     run = finish(joint, out)
     run_list = RunList(name="sweep", runs={job.run_id: job.config.settings for job in (joint, stream)})
     write_run_list(out / "sweep", run_list)
-    expected = fmean(evaluate(run.network, stream.scenario, 2)["accuracy"])
+    run.learner.scenario = stream.scenario
+    evaluate(run.learner, 2, as_stream := EpisodeRecord(accuracy=[]), [])
+    expected = fmean(as_stream.accuracy)
     assert expected != pytest.approx(run.record.episodes[0].accuracy[0], abs=1e-3)
 
     results = load(out / "sweep")

@@ -4,16 +4,16 @@ import random
 
 import pytest
 import torch
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.functional import cross_entropy
 
 from mers_ray import Embedding, SelfSupervised
 from mers_ray.common.registry import registered
-from mers_ray.jobs.forecast import replay_schedule
-from mers_ray.learner.run import Run
+from mers_ray.embeddings.self_supervised import SslTrainer
+from mers_ray.jobs.forecast import example_trainer
 from mers_ray.methods.er import ExperienceReplay
 from mers_ray.store.folder import Store
-from mers_ray.training import fit, graph
+from mers_ray.training import graph
+from mers_ray.training.optimizers import FusedSgd
 from tests.support import BUDGETED, CPU, METHODS, finish, job_of, numbers, same_weights, weights
 
 RECIPES = [
@@ -27,6 +27,10 @@ META = torch.device("meta")
 
 
 def base_for(name):
+    return {"data": {"classes": 4, "episodes": 2}} | _settings_for(name)
+
+
+def _settings_for(name):
     if name in RECIPES:
         return BUDGETED | name
     if name in SSL:
@@ -34,37 +38,21 @@ def base_for(name):
         return {
             "embeddings": [embedding],
             "ssl": {"epochs": 2, "batch_size": 16},
-            "data": {"classes": 4, "episodes": 2},
         }
     return {"method": name, "train": {"lr": 0.02, "lr_step": 1}}
 
 
-@pytest.fixture
-def traces(monkeypatch):
-    traced = []
-
-    def capture(step):
-        traced.append(make_fx(step)())  # it refuses a step that reads a tensor's value
-        return traced[-1]
-
-    def switch_on():
-        monkeypatch.setattr(fit, "capture_for", lambda device: capture)
-        return traced
-
-    return switch_on
-
-
 @pytest.mark.parametrize("name", METHODS + SSL + RECIPES, ids=str)
 def test_a_run_of_replayed_steps_equals_the_eager_run(name, tmp_path, traces):
-    """So warm-up leaves no mark, and the learning rate and class masks change without a new capture."""
+    """So warm-up leaves no mark, and the learning rate changes without a new capture."""
     job = job_of(tmp_path, base_for(name))
     eager, traced = finish(job, tmp_path / "eager"), traces()
     replayed = finish(job, tmp_path / "replayed")
     assert numbers(replayed.record) == numbers(eager.record)
     assert same_weights(weights(replayed.network), weights(eager.network))
-    assert len(traced) == 2 + (name in SSL)  # without replay or a teacher, with it, and SSL
+    assert len(traced) == 2 + (name in SSL)  # for each episode, and for SSL
     if name in SSL:
-        first, second = (run.store.projections(job.run_id, 0)[name] for run in (eager, replayed))
+        first, second = (Store(tmp_path / run).projections(job.run_id, 0)[name] for run in ("eager", "replayed"))
         assert (first == second).all()
 
 
@@ -73,19 +61,17 @@ def test_a_step_runs_on_the_meta_device(name, tmp_path, monkeypatch):
     """Meta tensors have no values, so a step that waits for one, or has a shape that depends on one, fails."""
     updated = []
     # Fused SGD has no meta kernel.
-    monkeypatch.setattr(
-        torch.optim.SGD, "step", lambda self: updated.extend(p.grad for p in self.param_groups[0]["params"])
-    )
+    monkeypatch.setattr(FusedSgd, "step", lambda self: updated.extend(p.grad for p in self.param_groups[0]["params"]))
     job = job_of(tmp_path, base_for(name))
-    run = Run(job, Store(tmp_path), META)
-    run.trainer.__dict__["_scored"] = 0  # scoring reads values, between the steps
-    fitter, schedule = run.trainer.fitter, replay_schedule(run, 1)
+    # Scoring reads values, between the steps.
+    monkeypatch.setattr("mers_ray.methods.sampled_batches.SampledBatches._passes_for_one_image", lambda *_: 0)
+    trainer = example_trainer(job, 1, META)
     if name in SSL:
-        (embedding,), images = job.config.embeddings, run.pixels[list(range(32))]
-        training = job.embedding_inputs(embedding, 0)["training"]
-        fitter, schedule = embedding.fitter(images, training)[1], embedding.schedule(images, training, 0)
-    fitter.step(torch.from_numpy(schedule.example()[0]).to(META))
-    assert [gradient.shape for gradient in updated] == [weight.shape for weight in fitter.network.parameters()]
+        images = trainer.learner.pixels[list(range(32))]
+        trainer = SslTrainer(job.config.embeddings[0], images, job.config.ssl_training, seed=0)
+    trainer.step(trainer.example_draws())
+    trained = trainer.state.modules["network"].parameters()
+    assert [gradient.shape for gradient in updated] == [weight.shape for weight in trained]
 
 
 def waits(step):
@@ -114,7 +100,7 @@ def test_a_step_that_cannot_be_replayed_goes_on_eagerly_and_says_so(factor, reas
         return factor(step) * cross_entropy(step.logits(step.incoming)[0], step.incoming.labels)
 
     monkeypatch.setattr(ExperienceReplay, "loss", loss)
-    job = job_of(tmp_path, {"method": "er", "train": {"lr": 0.01}})
+    job = job_of(tmp_path, base_for("er"))
     eager = finish(job, tmp_path / "eager")
     traces()
     run = finish(job, tmp_path / "other")

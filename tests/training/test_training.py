@@ -6,9 +6,11 @@ import timm.optim
 import torch
 
 from mers_ray.training.inference import infer
-from mers_ray.training.networks import Backbone, ModelSettings, place
-from mers_ray.training.optimizer import Lars, Sgd
+from mers_ray.training.models import TimmModel
+from mers_ray.training.networks import Backbone, place
+from mers_ray.training.optimizers import FusedSgd, Lars
 from mers_ray.training.sampling import epoch_batches, replay_batches
+from mers_ray.training.state import TrainingState
 from tests.support import CPU, same_weights, weights
 
 
@@ -27,7 +29,7 @@ def test_replay_is_without_replacement_and_wraps_around_a_small_buffer():
 
 
 def test_the_default_network_is_the_usual_cifar_resnet18():
-    backbone = Backbone(ModelSettings(), (32, 32, 3))
+    backbone = Backbone(TimmModel(), (32, 32, 3))
     assert sum(parameter.numel() for parameter in backbone.parameters()) == 11_168_832
     assert backbone.body.forward_features(torch.rand(2, 3, 32, 32)).shape == (2, 512, 4, 4)
 
@@ -41,19 +43,19 @@ def test_the_default_network_is_the_usual_cifar_resnet18():
     ],
 )
 def test_width_and_stem(settings, side, shape):
-    body = Backbone(ModelSettings(**settings), (side, side, 1)).body
+    body = Backbone(TimmModel(**settings), (side, side, 1)).body
     assert body.forward_features(torch.rand(2, 1, side, side)).shape[1:] == shape
     assert body.layer1[0].downsample is None
 
 
 @pytest.mark.parametrize("name", ["mobilenetv3_small_050", "vit_tiny_patch16_224", "convnext_atto"])
 def test_any_timm_model(name):
-    backbone = Backbone(ModelSettings(name=name), (32, 32, 1))
+    backbone = Backbone(TimmModel(name=name), (32, 32, 1))
     assert backbone(torch.rand(2, 1, 32, 32)).shape == (2, backbone.width)
 
 
 def test_inference_leaves_weights_statistics_and_modes_as_they_were():
-    backbone = Backbone(ModelSettings(width=4), (8, 8, 3), bf16=True)
+    backbone = Backbone(TimmModel(width=4), (8, 8, 3), bf16=True)
     backbone.body.layer2.eval()
     before, modes = weights(backbone), [module.training for module in backbone.modules()]
     images = torch.randint(256, (10, 8, 8, 3), dtype=torch.uint8)
@@ -63,17 +65,19 @@ def test_inference_leaves_weights_statistics_and_modes_as_they_were():
 
 
 def assert_same_steps(make_ours, make_plain):
-    plain = Backbone(ModelSettings(width=4), (16, 16, 3))
+    plain = Backbone(TimmModel(width=4), (16, 16, 3))
     for parameter in plain.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)
     ours, start = copy.deepcopy(plain), copy.deepcopy(plain)
     place(ours, CPU)
     our_optimizer, plain_optimizer = make_ours(ours), make_plain(plain)
+    state = TrainingState({"network": ours}, our_optimizer, lr=1.0)
     for lr in 0.02, 0.01, 0.3:
         images = torch.rand(8, 3, 16, 16)
-        our_optimizer.lr.fill_(lr)
+        state.scale_lr(lr)
         ours(images).square().mean().backward()
         our_optimizer.step()
+        our_optimizer.zero_grad()
         for group in plain_optimizer.param_groups:
             group["lr"] = lr
         plain_optimizer.zero_grad()
@@ -85,7 +89,7 @@ def assert_same_steps(make_ours, make_plain):
 
 def test_fused_channels_last_sgd_steps_as_plain_sgd_does():
     assert_same_steps(
-        lambda network: Sgd(network, 0.9, 0.01, nesterov=True),
+        lambda network: FusedSgd(network.parameters(), 1.0, 0.9, 0.01, nesterov=True),
         lambda network: torch.optim.SGD(network.parameters(), 1, momentum=0.9, weight_decay=0.01, nesterov=True),
     )
 
@@ -95,14 +99,14 @@ def test_lars_steps_as_timms_does():
         groups = timm.optim.param_groups_weight_decay(network, 0.01)
         return timm.optim.Lars(groups, momentum=0.9, trust_coeff=0.02, trust_clip=True)
 
-    assert_same_steps(lambda network: Lars(network, 0.9, 0.01, trust=0.02), plain)
+    assert_same_steps(lambda network: Lars(network.parameters(), 1.0, 0.9, 0.01, trust=0.02), plain)
 
 
 @pytest.mark.parametrize(("width", "side", "threads"), [(8, 224, 1), (12, 32, 3), (4, 16, 3)])
 def test_a_narrow_network_gets_the_right_gradients(width, side, threads):
     """oneDNN's own strided 1×1 convolution crashes at these sizes. float64 does not go through it."""
     torch.set_num_threads(threads)
-    network, images = Backbone(ModelSettings(width=width), (side, side, 3)), torch.rand(20, 3, side, side)
+    network, images = Backbone(TimmModel(width=width), (side, side, 3)), torch.rand(20, 3, side, side)
     place(network, CPU)
     reference = copy.deepcopy(network).double()
     for one, pixels in (network, images), (reference, images.double()):

@@ -13,7 +13,7 @@ from mers_ray.jobs.stored import stored_jobs
 from mers_ray.report import load
 from mers_ray.results.run_list import read_run_list
 from mers_ray.store.folder import Store
-from mers_ray.training.fit import Fitter
+from mers_ray.training.optimizers import FusedSgd
 from tests.support import MACHINE, ROOT, finish, plan_of, read_rows
 
 RUNS = Path("runs")
@@ -39,7 +39,7 @@ def test_an_unfinished_run_goes_on_from_its_snapshots(monkeypatch):
     assert [one.run_id for one in jobs] == list(read_run_list(RUNS / "study").runs)
     assert read_status(Store(RUNS), jobs).unfinished == [job]
     first_episode, steps = Store(RUNS).record(job.run_id).episodes[0], []
-    monkeypatch.setattr(Fitter, "step", lambda self, draws, real=Fitter.step: steps.append(real(self, draws)))
+    monkeypatch.setattr(FusedSgd, "zero_grad", lambda self, real=FusedSgd.zero_grad: steps.append(real(self)))
     record = finish(job, RUNS).record
     assert record.finished and record.episodes[0] == first_episode and not record.adopted
     assert len(steps) == 4 + 2 + 8  # the second epochs of episode 2 and of its SimCLR, and all of episode 3

@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,9 @@ from mers_ray.common.errors import is_disk_full
 from mers_ray.common.hardware import set_up_torch
 from mers_ray.config.resources import Resources
 from mers_ray.driver.ray.selector_actor import rank_remotely
-from mers_ray.jobs.attempt import Attempt, record_failure
 from mers_ray.jobs.making import JobSpec
+from mers_ray.jobs.running import open_run, record_failure
+from mers_ray.learner.run import Run
 from mers_ray.results.metrics import search_scores
 from mers_ray.store.folder import Store
 
@@ -30,16 +32,17 @@ class RunTrainable(tune.Trainable):
         self, config: dict[str, Any], specs: Sequence[JobSpec], out: Path, resources: Resources, actor: Any
     ) -> None:
         self._specs, self._store, self._resources, self._actor = specs, Store(out), resources, actor
-        self._attempt: Attempt | None = None
+        self._run: Run | None = None
+        self._holding = ExitStack()  # the run's lock
 
     def step(self) -> dict[str, Any]:
         """Episodes that the store has are reported too, so that a scheduler judges every trial alike."""
         spec, episode = self.config.get("spec") or self._specs[self.config["index"]], self.iteration + 1
         try:
-            self._attempt = self._attempt or self._begin(spec)
-            record = self._attempt.run.record
+            self._run = self._run or self._begin(spec)
+            record = self._run.record
             if len(record.episodes) < episode:
-                self._attempt.step()
+                self._run.run_episode()
         except Exception as error:
             self.cleanup()
             if isinstance(error, WORTH_A_RETRY):
@@ -58,13 +61,13 @@ class RunTrainable(tune.Trainable):
         return True
 
     def cleanup(self) -> None:
-        if self._attempt:
-            self._attempt.close()
-        self._attempt = None
+        self._holding.close()
+        self._run = None
 
-    def _begin(self, spec: JobSpec) -> Attempt:
+    def _begin(self, spec: JobSpec) -> Run:
         job = spec.job()
         use_gpu = self._resources.gpus > 0 and torch.cuda.is_available()
         device = set_up_torch(self._resources.cpus, use_gpu, job.config.train.deterministic)
         selector = job.config.selector
-        return Attempt(job, self._store, device, partial(rank_remotely, self._actor, selector) if selector else None)
+        rank = partial(rank_remotely, self._actor, selector) if selector else None
+        return self._holding.enter_context(open_run(job, self._store, device, rank))

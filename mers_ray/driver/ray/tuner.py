@@ -17,8 +17,8 @@ from mers_ray.common.errors import is_disk_full
 from mers_ray.config.planner import Plan
 from mers_ray.driver.ray.selector_actor import GPU_SHARE, start_selector_actor
 from mers_ray.driver.ray.trainable import RunTrainable
-from mers_ray.jobs.attempt import record_failure
 from mers_ray.jobs.making import JobSpec
+from mers_ray.jobs.running import record_failure
 from mers_ray.store.folder import Store
 
 RETRIES_AFTER_A_CRASH = 3

@@ -1,5 +1,6 @@
 """The searches of a sweep: one for each cell of its grid, which is each of its runs but for the seed."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -68,12 +69,7 @@ class Cell:
 def make_cells(plan: Plan) -> list[Cell]:
     """Needs no data. Refuses a key that no cell uses, and a range with an end that a setting cannot take."""
     settings, space = read_search(plan.sweep)
-    seeds = {run.config.seed for run in plan.runs}
-    seed = (
-        next(seed for seed in count(FIRST_TUNING_SEED) if seed not in seeds) if settings.seed is None else settings.seed
-    )
-    if seed in seeds:
-        raise plan.sweep.search["seed"].origin.error(f"{seed} is a seed of the final runs too. Choose another.")
+    seed = _tuning_seed(plan, settings)
     origin = Origin(str(plan.sweep.path), "search", plan.sweep.path.parent)
     cells: dict[str, Cell] = {}
     for run in plan.runs:
@@ -97,9 +93,24 @@ def grid_keys(cells: Sequence[Cell]) -> list[str]:
     return varying_keys([cell.example().config.settings for cell in cells])
 
 
+def _tuning_seed(plan: Plan, settings: SearchSettings) -> int:
+    final_seeds = {run.config.seed for run in plan.runs}
+    if settings.seed is None:
+        return next(seed for seed in count(FIRST_TUNING_SEED) if seed not in final_seeds)
+    if settings.seed in final_seeds:
+        raise plan.sweep.search["seed"].origin.error(
+            f"{settings.seed} is a seed of the final runs too. Choose another."
+        )
+    return settings.seed
+
+
 def _uses(cell: Cell, key: str) -> bool:
-    trials = [cell.run({key: value}).config for value in cell.space[key].values]
-    if cell.space[key].kind in ("uniform", "loguniform"):
-        low, high = cell.space[key].values
-        cell.run({key: low + (high - low) / 3.141})  # a whole-number setting would take both ends, and not this
-    return any(key in config.settings for config in trials)
+    """Whether the cell's trials have this setting. Planning them also refuses values that it cannot take."""
+    searched = cell.space[key]
+    values = list(searched.values)  # both ends, or the choices
+    if searched.kind in ("uniform", "loguniform"):
+        # A whole-number setting would take both ends, and not a value between them.
+        low, high = values
+        values.append(low + (high - low) / math.pi)
+    trials = [cell.run({key: value}) for value in values]
+    return any(key in trial.config.settings for trial in trials)

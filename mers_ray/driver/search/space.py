@@ -7,8 +7,8 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from mers_ray.common.errors import SettingError, suggest
 from mers_ray.common.settings import Settings
-from mers_ray.config.entries import Entry, Origin, flatten
-from mers_ray.config.planner import located
+from mers_ray.config.entries import COMPONENTS, Origin, flatten
+from mers_ray.config.planner import section_of
 from mers_ray.config.sweep_file import SweepFile
 
 KINDS = ("uniform", "loguniform", "randint", "choice")
@@ -34,16 +34,12 @@ class Range:
 
 def read_search(sweep: SweepFile) -> tuple[SearchSettings, dict[str, Range]]:
     """A key that `--set` pins is not searched."""
-    entries = {f"search.{key}": entry for key, entry in sweep.search.items()}
-    given = {key: entry.value for key, entry in sweep.search.items() if key != "space"}
-    with located(sweep, entries):
-        settings = SearchSettings.parse("search", given)
-        if (
-            not isinstance(typed := entries.get("search.space", Entry(None, Origin("", "", sweep.path))).value, dict)
-            or not typed
-        ):
+    with section_of(sweep, "search") as typed:
+        ranges = typed.pop("space", None)
+        settings = SearchSettings.parse("search", typed)
+        if not isinstance(ranges, dict) or not ranges:
             raise SettingError("search.space", "list the keys to search, as in `train.lr: {loguniform: [0.003, 0.3]}`.")
-    space = _ranges(typed, entries["search.space"].origin)
+    space = _ranges(ranges, sweep.search["space"].origin)
     for key, searched in space.items():
         if key in sweep.grid and key not in sweep.overrides:
             raise searched.origin.error("it is an axis of the grid too. Remove one.")
@@ -59,8 +55,12 @@ def _ranges(typed: dict[Any, Any], origin: Origin, prefix: str = "") -> dict[str
             continue
         if not isinstance(value, dict) or len(value) != 1:
             raise place.error(f"expected one of {', '.join(KINDS)}, as in {{choice: [1, 2]}}. Found {value!r}.")
-        (canonical,) = flatten(key, 0, place) if "." in key else [key]
-        if "." not in canonical or (canonical.startswith(("data.", "budget.")) and canonical not in SEARCHABLE):
+        (canonical,) = flatten(key, 0, place) if "." in key and key not in COMPONENTS else [key]
+        if (
+            "." not in canonical
+            or canonical in COMPONENTS
+            or (canonical.startswith(("data.", "budget.")) and canonical not in SEARCHABLE)
+        ):
             raise place.error("a search cannot change this, since it sets what is compared. Put it under `grid:`.")
         ((kind, values),) = value.items()
         space[canonical] = Range(kind, _checked(kind, values, place), place)

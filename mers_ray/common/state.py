@@ -1,0 +1,191 @@
+"""What a method or a selector remembers during one run."""
+
+import copy
+import pickle
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+import torch
+from pydantic import PrivateAttr
+from torch import Tensor, nn
+
+from mers_ray.common.registry import Component
+
+PLAIN = (bool, int, float, str, bytes, type(None))
+NUMPY, RANGE = "<numpy>", "<range>"  # these mark values that a checkpoint cannot hold as they are
+
+
+class State(nn.Module):
+    """Assign anything to it: modules, parameters, tensors, arrays, numbers, and lists and dicts of these.
+
+    Its parameters are trained with the network's. All of it is saved with the run, and is there again after a resume.
+    """
+
+    def __init__(self, device: torch.device | None = None) -> None:
+        super().__init__()
+        self._values: dict[str, Any] = {}  # all but modules and parameters
+        self._device = device
+        self._is_set_up = False
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("training", "_values", "_device", "_is_set_up"):
+            super().__setattr__(name, value)
+        elif hasattr(type(self), name):
+            raise AttributeError(f"torch uses the name '{name}' itself. Choose another for self.state.{name}.")
+        elif not isinstance(value, nn.Module | nn.Parameter) and name not in (*self._modules, *self._parameters):
+            self._values[name] = _map(value, self._on_device)
+        elif not self._is_set_up:
+            super().__setattr__(name, value)
+        elif name in self._modules and isinstance(value, nn.Module):
+            getattr(self, name).load_state_dict(value.state_dict())
+        elif name in self._parameters:
+            getattr(self, name).detach().copy_(value.detach())
+        else:
+            # A resumed run calls setup(), and then fills what that has made with the stored weights.
+            raise AttributeError(f"make self.state.{name} in setup(), as a module or parameter of its final shape.")
+
+    def __getattr__(self, name: str) -> Any:
+        values = self.__dict__.get("_values", {})
+        return values[name] if name in values else super().__getattr__(name)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self._values or self._modules or self._parameters)
+
+    def finish_setup(self) -> None:
+        self.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._is_set_up = True
+
+    def tensors(self) -> list[Tensor]:
+        return [*self.parameters(), *self.buffers(), *self._value_tensors()]
+
+    def layout(self) -> bytes:
+        """All that a CUDA graph freezes: the plain values, and the shapes of the tensors."""
+        return pickle.dumps(_map(self._values, lambda leaf: _shape(leaf) if isinstance(leaf, Tensor) else leaf))
+
+    @contextmanager
+    def tensors_in_place(self) -> Iterator[None]:
+        """A graph replays a step on the same memory. So what the block assigns is copied into the old tensors."""
+        old_tensors = self._value_tensors()
+        yield
+        self._move_into(old_tensors)
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {name: _map(value, partial(_storable, name=name)) for name, value in self._values.items()}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        old_tensors = self._value_tensors()
+        self._values = _map(_restored(state), self._on_device)
+        self._move_into(old_tensors)
+
+    def _value_tensors(self) -> list[Tensor]:
+        leaves: list[Any] = []
+        if self._values:
+            _map(self._values, leaves.append)
+        return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+
+    def _move_into(self, old_tensors: list[Tensor]) -> None:
+        new_tensors = self._value_tensors()
+        if list(map(_shape, old_tensors)) != list(map(_shape, new_tensors)):
+            return
+        changed = [(old, new.clone()) for old, new in zip(old_tensors, new_tensors, strict=True) if old is not new]
+        for old, new in changed:
+            old.copy_(new)
+        if changed:
+            places = iter(old_tensors)
+            self._values = _map(self._values, lambda leaf: next(places) if isinstance(leaf, Tensor) else leaf)
+
+    def _on_device(self, leaf: Any) -> Any:
+        """A copy, so that no two names, and no batch, share its memory."""
+        return leaf.detach().to(self._device, copy=True) if isinstance(leaf, Tensor) else leaf
+
+
+class Stateful(Component):
+    """Its settings are frozen. Each run has its own copy of it, whose `state` holds all that changes."""
+
+    _run_state: State | None = PrivateAttr(None)
+
+    @property
+    def state(self) -> State:
+        if self._run_state is None:
+            raise AttributeError(f"'{self.name}' has a state only within a run")
+        return self._run_state
+
+    def for_run(self, device: torch.device | None = None) -> Self:
+        own = fresh_copy(self)
+        own._run_state = State(device)
+        return own
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):
+            raise AttributeError(f"the settings of '{self.name}' are frozen. Write self.state.{name} = … instead.")
+        super().__setattr__(name, value)
+
+
+def fresh_copy(component: Any) -> Any:
+    """With the same settings, and nothing that an earlier run has left on it."""
+    settings = {name: getattr(component, name) for name in type(component).model_fields}
+    return type(component)(**copy.deepcopy(settings))
+
+
+def kept_outside_state(component: Component) -> bytes:
+    """Its settings and private attributes. If these change, it keeps state where no checkpoint can see it."""
+    attributes = vars(component) | (component.__pydantic_private__ or {})
+    kept = {
+        name: value
+        for name, value in attributes.items()
+        if not name.startswith("_run_") and not isinstance(getattr(type(component), name, None), cached_property)
+    }
+    try:
+        return pickle.dumps(kept)
+    except (pickle.PicklingError, AttributeError, TypeError, RuntimeError):
+        return uuid.uuid4().bytes  # it cannot be compared, so it counts as changed
+
+
+def _map(value: Any, function: Callable[[Any], Any]) -> Any:
+    """Apply `function` to everything inside lists, tuples and dicts."""
+    if type(value) is dict:
+        # A checkpoint takes no NumPy number as a key, and the plain number is the same key.
+        return {_plain(key): _map(item, function) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_map(item, function) for item in value)
+    return function(value)
+
+
+def _plain(key: Any) -> Any:
+    return key.item() if isinstance(key, np.generic) else key
+
+
+def _shape(tensor: Tensor) -> tuple[Any, ...]:
+    return tuple(tensor.shape), str(tensor.dtype)
+
+
+def _storable(leaf: Any, name: str) -> Any:
+    if isinstance(leaf, Tensor):
+        return leaf.detach().to("cpu", copy=True) if not leaf.is_meta else leaf
+    if isinstance(leaf, np.ndarray | np.number | np.bool_):
+        return {NUMPY: torch.from_numpy(np.array(leaf))}
+    if type(leaf) is range:
+        return {RANGE: (leaf.start, leaf.stop, leaf.step)}
+    if type(leaf) in PLAIN or (type(leaf) is set and all(type(item) in PLAIN for item in leaf)):
+        return copy.copy(leaf)
+    raise TypeError(
+        f"self.state.{name} holds a {type(leaf).__name__}, which cannot be saved. Keep numbers, text, tensors and "
+        "arrays there, in plain lists, tuples and dicts. For several modules, use an nn.ModuleList."
+    )
+
+
+def _restored(value: Any) -> Any:
+    if type(value) is dict and NUMPY in value:
+        return value[NUMPY].numpy().copy()[()]
+    if type(value) is dict and RANGE in value:
+        return range(*value[RANGE])
+    if type(value) is dict:
+        return {key: _restored(item) for key, item in value.items()}
+    if type(value) in (list, tuple, set):
+        return type(value)(map(_restored, value))
+    return value

@@ -1,0 +1,78 @@
+"""What a sweep's runs have in common. It all follows from each job's `shared_work`."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from mers_ray.common.randomness import stream
+from mers_ray.data.base import Dataset
+from mers_ray.data.decoded import Decoded, Split, source_key
+from mers_ray.data.decoding import HASH_BYTES
+from mers_ray.data.scenario import Scenario, scenario_key
+from mers_ray.jobs.job import Job
+from mers_ray.learner.config import RunConfig
+
+STAND_IN_IMAGES = 20  # of each class, at least
+STAND_IN_SIDE = 32
+
+
+@dataclass(frozen=True)
+class Sharing:
+    starts: int  # the different first episodes or, where there is one, pretrainings
+    ssl_trainings: int
+    ssl_uses: int
+
+
+def count_sharing(jobs: Iterable[Job]) -> Sharing:
+    starts, trainings = set(), []
+    for job in jobs:
+        for work in job.shared_work.values():
+            if work.embedding is None:
+                starts.add(work.key)
+            elif "training" in work.embedding.needs:
+                trainings.append(work.key)
+    return Sharing(len(starts), len(set(trainings)), len(trainings))
+
+
+def in_running_order(jobs: Iterable[Job]) -> list[Job]:
+    """Jobs that start from the same first episode are spread apart, so that trials seldom wait for it."""
+    seen: Counter[str] = Counter()
+    turns = {}
+    for job in jobs:
+        first = job.training_key(job.scenario.all_episodes.start)
+        turns[job] = seen[first]
+        seen[first] += 1
+    return sorted(turns, key=turns.__getitem__)
+
+
+def stand_in_jobs(configs: Iterable[RunConfig]) -> Iterator[Job]:
+    """For a dry run without the data. Made-up images differ exactly where the real ones would."""
+    scenarios: dict[tuple[str, int], Scenario] = {}
+    for config in configs:
+        key = scenario_key(config.data, config.seed)
+        if key not in scenarios:
+            scenarios[key] = Scenario(config.data, _stand_in_images(config.data), config.seed)
+        yield Job(config, scenarios[key])
+
+
+def _stand_in_images(data: Dataset) -> Decoded:
+    """They have hashes and labels, and no pixels."""
+    listed = data.class_order if isinstance(data.class_order, tuple) else ()
+    names = [item for item in listed if isinstance(item, str)]
+    positions = [item for item in listed if isinstance(item, int)]
+    classes = data.class_count or data.classes or len(listed) or data.pretrain_classes + 2 * data.episodes
+    classes = max([classes, len(listed), *(position + 1 for position in positions)])
+    names += [f"class {label}" for label in range(len(names), classes)]
+    per_class = max(STAND_IN_IMAGES, data.episodes, (data.train_per_class or 0) + 1, (data.test_per_class or 0) + 1)
+    source, side = source_key(data), data.image_size or STAND_IN_SIDE
+
+    def split(name: str, count: int) -> Split:
+        labels = np.arange(count * classes) % classes  # so that more images leave the first ones as they are
+        hashes = stream(0, source, name).integers(256, size=(len(labels), HASH_BYTES), dtype=np.uint8)
+        return Split(np.broadcast_to(np.uint8(0), (len(labels), side, side, 3)), labels, hashes)
+
+    train = split("train", per_class)
+    times = np.arange(len(train.labels))
+    return Decoded(source, train, split("test", per_class), split("validation", 0), times, names, pretrain_classes=0)

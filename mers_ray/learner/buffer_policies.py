@@ -1,0 +1,43 @@
+"""Buffer policies: the component that `buffer_policy` names. It shares the buffer's places among the classes."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from mers_ray.common.registry import Component, register
+
+
+class BufferPolicy(Component):
+    section: ClassVar[str] = "buffer_policy"
+
+    def quotas(self, capacity: int, sizes: np.ndarray, arrivals: np.ndarray) -> Sequence[int] | np.ndarray:
+        """The places for each class so far, at most `capacity` in all.
+
+        `sizes` has each class's number of training images, and `arrivals` the episode in which it first came.
+        An image that has left the buffer is gone, so a quota that grows is filled only from new images.
+        """
+        raise NotImplementedError(f"the buffer policy '{self.name}' needs a quotas() method")
+
+
+@register("balanced")
+class Balanced(BufferPolicy):
+    """Deal the places to the classes in turn, earliest first, passing over those with no image left.
+
+    So a quota never grows as classes arrive, and a ranking that was cut never has to be extended.
+    """
+
+    def quotas(self, capacity: int, sizes: np.ndarray, arrivals: np.ndarray) -> np.ndarray:
+        # Bisect for the most whole rounds of dealing that fit.
+        rounds, too_many = 0, int(sizes.max()) + 1
+        while too_many - rounds > 1:
+            middle = (rounds + too_many) // 2
+            if np.minimum(sizes, middle).sum() <= capacity:
+                rounds = middle
+            else:
+                too_many = middle
+        quotas = np.minimum(sizes, rounds)
+        left_over = capacity - quotas.sum()
+        have_images_left = np.flatnonzero(sizes > rounds)
+        quotas[have_images_left[:left_over]] += 1
+        return quotas

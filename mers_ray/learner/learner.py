@@ -1,0 +1,150 @@
+"""A run's network, with its own copies of the method and the selector. It is all that a checkpoint has to hold."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from mers_ray.budgeted.budget import Budget
+from mers_ray.common.randomness import seeded_globals
+from mers_ray.common.state import fresh_copy, kept_outside_state
+from mers_ray.data.pixels import Pixels
+from mers_ray.data.scenario import Scenario
+from mers_ray.learner.buffer import Buffer
+from mers_ray.learner.buffer_plan import BufferPlan
+from mers_ray.learner.config import RunConfig
+from mers_ray.methods.inputs import Episode
+from mers_ray.training.flops import Cost, count_flops, image_cost
+from mers_ray.training.networks import Backbone, Classifier, place
+
+Weights = dict[str, dict[str, torch.Tensor]]  # `backbone` and `head`
+
+
+class Learner:
+    """`classes` is the size of the head. `pretrained` has the weights to start from."""
+
+    def __init__(
+        self, config: RunConfig, scenario: Scenario, pixels: Pixels, classes: int, pretrained: Weights | None = None
+    ) -> None:
+        self.config, self.scenario, self.pixels = config, scenario, pixels
+        device = pixels.device
+        with seeded_globals(config.seed, "initial weights"):
+            backbone = Backbone(fresh_copy(config.model), scenario.image_shape, config.train.precision == "bf16")
+            self.network = Classifier(backbone, classes)
+        place(self.network, device)
+
+        self.extra_flops = self._equal_compute_flops()
+        self.budget: Budget | None = None
+        if config.budget:  # of the plain network: a method may make that cheaper, but not the budget smaller
+            one_image = image_cost(self.network, self._example_image)
+            self.budget = Budget(config.budget, config.train.batch_size, one_image, self.extra_flops)
+
+        self.method = config.method.for_run(device)
+        self.augmentation, self.schedule = fresh_copy(config.augmentation), fresh_copy(config.schedule)
+        with seeded_globals(config.seed, "method"):
+            self.method.adapt(self.network)
+            self.network.to(device)
+            if pretrained:
+                self._start_from(pretrained)
+            self.method.setup(self.network)
+        self.network.to(device)
+        self.method.state.finish_setup()
+        with seeded_globals(config.seed, "selector"):
+            self.selector = config.selector.started(device) if config.selector else None
+        self.step_costs: dict[tuple, Cost] = {}  # a step is measured once for each kind
+        self._attributes = self._kept_outside_state()
+
+    @property
+    def modules(self) -> dict[str, nn.Module]:
+        """All that changes as the run goes on, but for the buffer."""
+        modules: dict[str, nn.Module] = {"network": self.network, "method": self.method.state}
+        if self.selector:
+            modules["selector"] = self.selector.state
+        return modules
+
+    @property
+    def trained_modules(self) -> dict[str, nn.Module]:
+        """Those that training can change. Runs that differ in the others share their first episode."""
+        modules = self.modules
+        if not self.method.selects_batches:
+            modules.pop("selector", None)
+        return modules
+
+    @property
+    def can_be_saved(self) -> bool:
+        """False once a plug-in has changed an attribute of its own. A checkpoint would lack that."""
+        return self._kept_outside_state() == self._attributes
+
+    def state_dict(self, trained_only: bool = False) -> dict[str, Any]:
+        modules = self.trained_modules if trained_only else self.modules
+        # A method may switch these in one episode and count on them in the next. torch's state_dict leaves them out.
+        switches = {
+            "trained": list(self.trained_parameters()),
+            "in_eval_mode": [name for name, module in self.method.state.named_modules() if not module.training],
+            "is_backbone_frozen": self.network.backbone.is_frozen,
+        }
+        return {name: module.state_dict() for name, module in modules.items()} | {"switches": switches}
+
+    def load_state_dict(self, stored: dict[str, Any]) -> None:
+        """What is not in `stored` stays as it is: a shared first episode has only what it depends on."""
+        for name in self.modules.keys() & stored.keys():
+            self.modules[name].load_state_dict(stored[name])
+        if switches := stored.get("switches"):
+            self.network.backbone.is_frozen = switches["is_backbone_frozen"]
+            for name, parameter in self._parameters().items():
+                parameter.requires_grad_(name in switches["trained"])
+            for name, module in self.method.state.named_modules():
+                module.training = name not in switches["in_eval_mode"]
+
+    def trained_parameters(self) -> dict[str, nn.Parameter]:
+        return {name: parameter for name, parameter in self._parameters().items() if parameter.requires_grad}
+
+    def episode(self, index: int, buffer: Buffer) -> Episode:
+        config, buffered = self.config, buffer.indices(self.scenario.train)
+        return Episode(
+            index, self.network, config.train, config.seed, self.scenario, self.pixels, buffered, self.selector
+        )
+
+    def call_hook(self, hook: str, episode: Episode) -> int:
+        """Call one of the method's hooks around an episode, with the network in eval mode. Returns its FLOPs."""
+        if not self.method.overrides(hook):
+            return 0
+        call: Callable[[Episode], None] = getattr(self.method, hook)
+        self.network.eval()
+        with seeded_globals(self.config.seed, hook, episode.index):
+            flops = count_flops(lambda: call(episode))
+        self.network.train()
+        for module in self.modules.values():
+            module.zero_grad()  # the hook's gradients must not reach the next step
+        return flops
+
+    def _parameters(self) -> dict[str, nn.Parameter]:
+        return dict(nn.ModuleDict({"network": self.network, "method": self.method.state}).named_parameters())
+
+    @property
+    def _example_image(self) -> torch.Tensor:
+        return self.pixels[self.scenario.train[0][:1]]
+
+    def _equal_compute_flops(self) -> float:
+        """An episode's even share of what the embedding of `equal_compute` would cost this run."""
+        embedding, training = self.config.equal_compute, self.config.ssl_training
+        if not embedding or not training:
+            return 0
+        counts = BufferPlan(self.config, self.scenario).candidate_counts().values()
+        with seeded_globals(0):
+            costs = {count: embedding.cost(self._example_image, count, training) for count in set(counts)}
+        return sum(costs[count] for count in counts) / self.scenario.episodes
+
+    @torch.no_grad()
+    def _start_from(self, pretrained: Weights) -> None:
+        if "backbone" in pretrained:
+            self.network.backbone.load_state_dict(pretrained["backbone"])
+        for name, rows in pretrained["head"].items():
+            if (own := getattr(self.network.head, name)) is not None:  # a cosine head has no bias
+                own[: len(rows)] = rows
+        self.network.seen[: len(pretrained["head"]["weight"])] = True
+
+    def _kept_outside_state(self) -> list[bytes]:
+        components = [self.method, *self.method.helpers.values(), self.selector, self.augmentation, self.schedule]
+        return [kept_outside_state(component) for component in components if component]

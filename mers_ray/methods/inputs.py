@@ -1,0 +1,102 @@
+"""What a method is given: in a step, around an episode, and while its run is planned."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mers_ray.budgeted.budget import BudgetSettings
+from mers_ray.data.pixels import Pixels, to_float
+from mers_ray.data.scenario import Scenario
+from mers_ray.selectors.base import Selector
+from mers_ray.training.inference import inference_batch_size
+from mers_ray.training.networks import Classifier
+from mers_ray.training.settings import TrainSettings
+
+
+@dataclass(frozen=True)
+class Batch:
+    images: Tensor  # N × channels × height × width, in [0, 1]. In a step they are augmented
+    labels: Tensor  # N. Classes are numbered in their order of arrival
+    stored_logits: Tensor | None = None  # of replayed images, if the method has `stores_logits`
+    is_new: Tensor | None = None  # in a step: whether each image arrived in this episode
+
+
+class Outputs(NamedTuple):
+    features: Tensor  # N × `network.backbone.width`
+    logits: Tensor  # N × all classes. Those of classes that have not arrived are −1e9
+
+
+@dataclass(frozen=True)
+class Step:
+    network: Classifier
+    incoming: Batch
+    replay: tuple[Batch, ...]  # one for each of the method's `replay_draws`. Empty if there is nothing to replay
+    lr: Tensor
+    replay_batch_size: int
+    joint_batch: bool = True
+
+    def outputs(self, *batches: Batch) -> tuple[Outputs, ...]:
+        """One forward pass for all batches or, without `joint_batch`, one with its own statistics for each."""
+        if not self.joint_batch:
+            return tuple(self._forward(batch.images) for batch in batches)
+        joint = self._forward(torch.cat([batch.images for batch in batches]))
+        sizes = [len(batch.labels) for batch in batches]
+        return tuple(map(Outputs, joint.features.split(sizes), joint.logits.split(sizes)))
+
+    def logits(self, *batches: Batch) -> tuple[Tensor, ...]:
+        return tuple(outputs.logits for outputs in self.outputs(*batches))
+
+    def _forward(self, images: Tensor) -> Outputs:
+        features = self.network.backbone(images)
+        return Outputs(features, self.network.classify(features))
+
+
+@dataclass(frozen=True)
+class Episode:
+    """For the hooks around an episode. Its images and the buffer's are all that a method may look at."""
+
+    index: int  # from 0
+    network: Classifier
+    train: TrainSettings
+    seed: int
+    # The built-in methods need these too.
+    scenario: Scenario
+    pixels: Pixels
+    buffered: np.ndarray  # the exemplars' indices in the training split
+    selector: Selector | None
+
+    @property
+    def new_classes(self) -> range:
+        """Those that arrive for the first time. Every class with a lower number is an old one."""
+        return self.scenario.classes(self.index)
+
+    def batches(self, size: int | None = None) -> Iterator[Batch]:
+        """The episode's training images, class by class and not augmented."""
+        return self._batches(self.scenario.train_indices(self.index), size)
+
+    def exemplars(self, size: int | None = None) -> Iterator[Batch]:
+        """The buffer's images, likewise. In `end_episode`, they include those that have just been selected."""
+        return self._batches(self.buffered, size)
+
+    def _batches(self, indices: np.ndarray, size: int | None) -> Iterator[Batch]:
+        size = size or inference_batch_size(self.pixels.images.shape)
+        for start in range(0, len(indices), size):
+            part = indices[start : start + size]
+            labels = torch.from_numpy(self.scenario.labels[part]).to(self.pixels.device)
+            yield Batch(to_float(self.pixels[part]), labels)
+
+
+@dataclass(frozen=True)
+class RunFacts:
+    """For checking that a method fits a run."""
+
+    stream: str
+    embeddings: tuple[str, ...]
+    batch_size: int
+    budget: BudgetSettings | None
+    selector: Selector | None
+    scenario: Scenario | None = None  # once the data has been read

@@ -1,0 +1,85 @@
+"""The store as one run uses it. Nothing is saved once the run's files have changed, and what is saved says where."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mers_ray.store.checkpointer import Checkpointer
+from mers_ray.store.folder import Store, episode_key
+from mers_ray.store.records import RunRecord
+
+Environment = dict[str, str]
+Make = Callable[[Checkpointer], dict[str, Any]]
+
+
+class RunStore:
+    """`new_record` names the run and the keys of its shared artifacts. `check` raises if its files have changed."""
+
+    def __init__(self, store: Store, new_record: RunRecord, check: Callable[[], None]) -> None:
+        self._store, self._new_record, self._check = store, new_record, check
+        self._run_id = new_record.run_id
+        self._keys: Mapping[str, str] = new_record.shared or {}
+        self._checkpointers: list[Checkpointer] = []
+        self._used: list[dict[str, Any]] = []  # the stamps of the shared artifacts that the run has used
+
+    def open(self) -> tuple[RunRecord, dict[str, Any] | None]:
+        """The run's record so far, and the checkpoint to go on from, if there is one."""
+        record, checkpoint = self._new_record, None
+        if (stored := self._store.record(self._run_id)) and stored.finished:
+            return stored, None
+        if found := self._store.checkpoint(self._run_id):
+            record, checkpoint = found
+        self._store.save_record(record)
+        return record, checkpoint
+
+    def episode_checkpointer(self, episode: int) -> Checkpointer:
+        return self._checkpointer(episode_key(self._run_id, episode))
+
+    def has_shared(self, name: str) -> bool:
+        return self._store.has_shared(self._keys[name])
+
+    def shared(self, name: str, make: Make, wait: bool = True) -> dict[str, Any]:
+        """The artifact of this name, such as `first episode` or `simclr 3`. The first run to ask makes it."""
+
+        def make_and_stamp() -> dict[str, Any]:
+            checkpointer = self._checkpointer(self._keys[name])
+            return make(checkpointer) | checkpointer.stamp()
+
+        artifact = self._store.shared(self._keys[name], make_and_stamp, wait)
+        self._used.append(_stamp_of(artifact))
+        return artifact
+
+    def save_episode(self, record: RunRecord, checkpoint: dict[str, Any] | None) -> None:
+        stamps = [self._stamp({}), *self._used, *(_stamp_of(one.resumed) for one in self._checkpointers)]
+        environments = [one for stamp in stamps for one in stamp["environments"]]
+        record.other_environments = _distinct([record.environment, *record.other_environments, *environments])[1:]
+        record.adopted = sorted({*record.adopted, *(part for stamp in stamps for part in stamp["adopted"])})
+        self._store.save_episode(record, checkpoint)
+
+    def save_projections(self, episode: int, embeddings: dict[str, np.ndarray]) -> None:
+        self._store.save_projections(self._run_id, episode, embeddings)
+
+    def save_sheet(self, exemplars: Sequence[np.ndarray], read: Callable[[np.ndarray], np.ndarray]) -> None:
+        self._store.save_sheet(self._run_id, exemplars, read)
+
+    def _checkpointer(self, key: str) -> Checkpointer:
+        checkpointer = self._store.checkpointer(self._run_id, key)
+        checkpointer.stamp = lambda: self._stamp(checkpointer.resumed)
+        self._checkpointers.append(checkpointer)
+        return checkpointer
+
+    def _stamp(self, resumed: dict[str, Any]) -> dict[str, Any]:
+        """Where some work was done, before and after any resume, and whether it began under other code."""
+        self._check()
+        before, here = _stamp_of(resumed), self._new_record.environment
+        return {"environments": _distinct([*before["environments"], here]), "adopted": before["adopted"]}
+
+
+def _stamp_of(stored: dict[str, Any]) -> dict[str, Any]:
+    """Files of formats 1 and 2 have none."""
+    return {key: stored.get(key, []) for key in ("environments", "adopted")}
+
+
+def _distinct(environments: Iterable[Environment]) -> list[Environment]:
+    return list({repr(sorted(one.items())): one for one in environments}.values())

@@ -1,0 +1,132 @@
+"""Models: the component that `model` names, which is any of timm's unless a plug-in has registered the name."""
+
+import re
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+
+from mers_ray.common.errors import SettingError, suggest
+from mers_ray.common.randomness import seeded_globals
+from mers_ray.common.registry import Component
+from mers_ray.common.settings import Usage
+
+LARGEST_SMALL_IMAGE = 64
+WORDNET_ID = re.compile(r"n\d{8}")
+PLAIN_RESNET = re.compile(r"resnet\d+|wide_resnet\d+_2|resnext\d+_\d+x\d+d")
+
+
+class Model(Component):
+    section: ClassVar[str] = "model"
+
+    def build(self, image_shape: tuple[int, ...]) -> nn.Module:
+        """A network from normalised images, N × channels × height × width, to features, N × D.
+
+        `image_shape` is height, width and channels. The run adds the classifier's head.
+        """
+        raise NotImplementedError(f"the model '{self.name}' needs a build() method")
+
+    def normalisation(self, body: nn.Module) -> tuple[Sequence[float], Sequence[float]]:
+        """The mean and the standard deviation. Those of the data would tell the first episode about later ones."""
+        return [0.5], [0.25]
+
+    @property
+    def is_pretrained(self) -> bool:
+        return False
+
+    def from_scratch(self) -> Self:
+        """For self-supervised training."""
+        return self
+
+    def pretrained_head(self, class_names: Sequence[str]) -> dict[str, Tensor] | None:
+        """The `weight` and `bias` of a classifier of these classes, if the model comes with one."""
+        return None
+
+
+class TimmModel(Model):
+    """A ResNet (He et al., 2016) that is trained from scratch gets a stem for small images, and can be narrowed."""
+
+    name: str = "resnet18"
+    pretrained: bool = False
+    width: Annotated[int, Field(gt=0, multiple_of=2)] = 64
+    stem_stride: PositiveInt | None = None
+
+    @property
+    def is_adapted(self) -> bool:
+        return not self.pretrained and bool(PLAIN_RESNET.fullmatch(self.name.partition(".")[0]))
+
+    @property
+    def is_pretrained(self) -> bool:
+        return self.pretrained
+
+    def check(self) -> None:
+        check_timm_name("model.name", self.name)
+
+    def used_settings(self, usage: Usage) -> dict[str, Any]:
+        return dict(self) if self.is_adapted else {"name": self.name, "pretrained": self.pretrained}
+
+    def from_scratch(self) -> Self:
+        return self.model_copy(update={"pretrained": False})
+
+    def normalisation(self, body: Any) -> tuple[Sequence[float], Sequence[float]]:
+        if self.pretrained:
+            return body.pretrained_cfg["mean"], body.pretrained_cfg["std"]
+        return super().normalisation(body)
+
+    def build(self, image_shape: tuple[int, ...]) -> nn.Module:
+        import timm
+
+        if self.is_adapted:
+            return self._adapted_resnet(image_shape)
+        height, width, channels = image_shape
+        config = timm.models.get_pretrained_cfg(self.name)
+        size: dict[str, Any] = {"img_size": (height, width)} if config and config.fixed_input_size else {}
+        # A pretrained model gets three channels: its normalisation spreads grey over them.
+        in_chans = 3 if self.pretrained else channels
+        return timm.create_model(self.name, self.pretrained, num_classes=0, in_chans=in_chans, **size)
+
+    def pretrained_head(self, class_names: Sequence[str]) -> dict[str, Tensor] | None:
+        """The rows of timm's own classifier, if the names are WordNet ids and it has them all."""
+        import timm
+
+        if not self.pretrained or not all(map(WORDNET_ID.fullmatch, class_names)):
+            return None
+        with seeded_globals(0):
+            model: Any = timm.create_model(self.name, pretrained=True)
+        subset, head = timm.data.infer_imagenet_subset(model), model.get_classifier()
+        known = timm.data.ImageNetInfo(subset).label_names() if subset else []
+        if not isinstance(head, nn.Linear) or head.bias is None or not set(known) >= set(class_names):
+            return None
+        rows = [known.index(name) for name in class_names]
+        return {key: values[rows] for key, values in head.state_dict().items()}
+
+    def _adapted_resnet(self, image_shape: tuple[int, ...]) -> nn.Module:
+        import timm
+
+        height, width, channels = image_shape
+        stages = tuple(self.width * factor for factor in (1, 2, 4, 8))
+        # timm narrows the stem's output only for its "deep" stem, which is replaced below.
+        body = timm.create_model(
+            self.name, num_classes=0, channels=stages, stem_type="deep", stem_width=self.width // 2
+        )
+        is_small = max(height, width) <= LARGEST_SMALL_IMAGE
+        kernel, stride = (3, 1) if is_small else (7, 2)
+        stem = nn.Conv2d(channels, self.width, kernel, self.stem_stride or stride, kernel // 2, bias=False)
+        nn.init.kaiming_normal_(stem.weight, mode="fan_out", nonlinearity="relu")
+        body.conv1 = stem
+        if is_small:
+            body.maxpool = nn.Identity()
+        return body
+
+
+def check_timm_name(key: str, name: str) -> None:
+    import timm
+
+    if ":" in name:  # `hf-hub:…` and `local-dir:…` are not in timm's list
+        return
+    tagged = timm.list_pretrained(f"{name.partition('.')[0]}.*") if "." in name else []
+    if tagged and name not in tagged:
+        raise SettingError(key, f"timm has no weights '{name}'. {suggest(name, tagged)}")
+    if not timm.is_model(name):
+        raise SettingError(key, f"timm has no model '{name}'. {suggest(name, timm.list_models())}")
