@@ -89,6 +89,7 @@ def _components():
         cases[f"correction.{name}"] = NAIVE | {"correction": name}
     for name in "bic", "temperature":
         cases[f"correction.{name}"] = NAIVE | {"correction": name, "correction.validation_per_class": 2}
+    cases["train.schedule.linear"] = {"train.schedule": "linear"}
     cases["embeddings.model"] = {"embeddings": ["model"]}
     cases["embeddings.simclr: equal compute"] = {"equal_compute": "simclr", "embeddings.simclr.hidden_size": 16}
     cases["embeddings.simclr: equal compute"] |= {"ssl.epochs": 1, "ssl.batch_size": 12}
