@@ -1,12 +1,17 @@
 import os
+from dataclasses import replace
 
 import pytest
 import torch
 
 from mers_ray.common.hardware import this_machine
 from mers_ray.config.plugins import load_plugins
+from mers_ray.config.resources import TRIAL_MEMORY
 from mers_ray.driver.ray.start import local_ray
 from mers_ray.training import graph
+
+# `make quick` leaves out these, and the tests that use Ray or trace a step.
+SLOW_FOLDERS = ("faults", "tracking", "upgrade", "extending")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -49,6 +54,18 @@ def shared_ray(_own_cache):
         yield
 
 
+@pytest.fixture(scope="module")
+def one_worker(shared_ray):
+    """Sweeps do one run at a time. Each further worker would spend seconds on imports."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("mers_ray.sweep.this_machine", lambda: replace(this_machine(), memory=TRIAL_MEMORY))
+        yield
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The long files first, so that neither worker is left with one at the end."""
+    for item in items:
+        if item.path.parent.name in SLOW_FOLDERS or "shared_ray" in item.fixturenames or "traces" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+    # The long files first, so that neither worker is left with one at the end.
     items.sort(key=lambda item: item.path.parent.name not in ("faults", "search", "report"))

@@ -44,7 +44,7 @@ def test_the_example_sweep(examples):
     assert len(plan_of(examples / "budgeted.yaml").runs) == 3 * 2 * 3
 
 
-@pytest.mark.usefixtures("shared_ray")
+@pytest.mark.usefixtures("one_worker")
 def test_the_four_plugins_run_in_ray(examples):
     (command,) = blocks(ROOT / "docs" / "extending.md", "sh")
     assert sweep.main(shlex.split(command)[3:]) == 0

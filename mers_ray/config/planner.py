@@ -16,7 +16,6 @@ from mers_ray.config.sweep_file import SweepFile
 from mers_ray.learner.config import RunConfig
 from mers_ray.methods.naive import Naive
 from mers_ray.results.prices import Prices
-from mers_ray.training.settings import EPOCH_SETTINGS
 
 
 @dataclass(frozen=True)
@@ -131,8 +130,10 @@ def _user_of(key: str) -> str:
         return "a coverage selector with two or more embeddings"
     if key == "embeddings":
         return "a selector that uses embeddings"
-    if key.removeprefix("train.") in EPOCH_SETTINGS:
-        return "a run without a budget, and for a decay the schedule step"
+    if key == "train.epochs":
+        return "a run without a budget"
+    if key in ("train.lr_step", "train.lr_decay"):
+        return "a run without a budget whose schedule reads it, such as step"
     if key in ("selector", "buffer_policy"):
         return "a buffer_size other than all"
     if key.removeprefix("train.") in ("momentum", "nesterov", "weight_decay"):

@@ -63,7 +63,8 @@ def _check_loss_is_called(config: RunConfig) -> None:
     """Without a buffer a replay method is fine-tuning. One that never replays, such as LwF, must not pass for that."""
     method = type(config.method)
     is_never_called = config.buffer_size == 0 and config.data.episodes > 1 and not config.method.trains_without_replay
-    if is_never_called and not built_in_part(method) and not mentions(method, "replay"):
+    has_own_loss = config.method.overrides("loss") and not built_in_part(method)
+    if is_never_called and has_own_loss and not mentions(method, "replay"):
         raise SettingError(
             "buffer_size",
             f"the loss of '{config.method.name}' never looks at step.replay, and yet would not be called without a "

@@ -20,7 +20,7 @@ class Stride(mers_ray.Selector):
 """
 
 
-@pytest.mark.usefixtures("shared_ray")
+@pytest.mark.usefixtures("one_worker")
 def test_a_plugins_life(tmp_path, capfd):
     def edit(old, new):
         plugin.write_text(plugin.read_text().replace(old, new))

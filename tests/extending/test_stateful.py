@@ -271,7 +271,7 @@ def test_a_selector_with_state_serves_as_a_sampler_and_resumes(tmp_path, monkeyp
     assert everything(finish_with_kills(job, tmp_path, monkeypatch)[0]) == everything(finish(job, tmp_path / "alone"))
 
 
-@pytest.mark.usefixtures("shared_ray")
+@pytest.mark.usefixtures("one_worker")
 def test_in_a_sweep_each_run_has_its_own_state_in_the_worker_and_in_the_actor(examples):
 
     grid = {"method": ["averaged_teacher", "rotation_head", "nearest_mean", "my_lwf"], "seed": [0, 1]}

@@ -21,7 +21,7 @@ from mers_ray.store.folder import Store
 from mers_ray.tracking.location import QUIET
 from tests.commands.helpers import run_sweep, tracked
 from tests.faults.helpers import require_namespaces
-from tests.support import plan_of, read_rows, wait_until
+from tests.support import finish, plan_of, read_rows, wait_until
 
 
 @pytest.mark.usefixtures("shared_ray")
@@ -126,6 +126,21 @@ def test_stored_results_can_be_adopted(version, tmp_path):
     records = [*found.finished.values(), *(earlier.record for earlier in found.outdated.values())]
     kept = {record.run_id for record in records if record.finished}
     assert kept == {row["run_id"] for row in read_rows(out / "old/results.csv")}
+
+
+def test_a_folder_of_format_3_opens_whole_and_carries_on(tmp_path, monkeypatch):
+    """Its method and selector have state. One result is adopted, and one run stands in the middle of an episode."""
+    out = unpacked(3, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    for folder in out / "old", out / "old/earlier/1":
+        finished, rows = load(folder).finished, read_rows(folder / "results.csv")
+        assert list(zip(finished.faa, finished.adopted, strict=True)) == [(float(r["faa"]), r["adopted"]) for r in rows]
+    found = read_status(Store(out), make_jobs(plan_of(tmp_path / "old.yaml")))
+    assert [record.run_id for record in found.finished.values()] == [read_rows(out / "old/results.csv")[0]["run_id"]]
+    (job,) = found.unfinished
+    first_episode, run = Store(out).record(job.run_id).episodes[0], finish(job, out)
+    assert run.record.episodes[0] == first_episode and run.learner.method.state.steps == 24
+    assert run.learner.selector.state.labels == [0, 1, 2, 3]
 
 
 def test_a_folder_of_format_1_opens_whole(format_1, capsys):

@@ -51,6 +51,7 @@ def _other_default(patch):
     patch.setattr(registered(COMPONENTS["method"])["mir"].model_fields["candidates"], "default", 51)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plant", "name", "part"),
     [

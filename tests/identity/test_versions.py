@@ -78,6 +78,7 @@ def keys(folder):
     return [[job.run_id, *(piece.key for piece in work_items(job))] for job in jobs]
 
 
+@pytest.mark.slow
 def test_rewording_every_message_and_renaming_every_local_changes_no_id(tmp_path):
     expected, edit = keys(tmp_path), Reworded()
     shutil.copytree(ROOT / "mers_ray", tmp_path / "mers_ray", ignore=shutil.ignore_patterns("__pycache__"))
@@ -112,6 +113,7 @@ def test_a_raised_version_changes_what_builds_on_it_and_nothing_else(part, arms,
     assert {key.partition("-")[0] for key in new_keys} & {"first", "embedding"} == shared
 
 
+@pytest.mark.slow
 def test_a_setting_that_a_release_adds_changes_no_id_at_its_default(tmp_path):
     expected = keys(tmp_path)
     shutil.copytree(ROOT / "mers_ray", tmp_path / "mers_ray", ignore=shutil.ignore_patterns("__pycache__"))

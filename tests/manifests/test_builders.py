@@ -5,9 +5,9 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from mers_ray.manifests.__main__ import main
 from PIL import Image
 
+from mers_ray.manifests import main
 from tests.support import BUDGETED, finish, job_of, read_rows
 
 OLD, NEW = ["n01440764", "n01443537"], {"n00005787": 110, "n00006484": 104, "n00007846": 50}

@@ -10,7 +10,7 @@ from tests.support import BUDGETED, read_rows, write_sweep
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory, shared_ray):
+def folder(tmp_path_factory, one_worker):
     home = tmp_path_factory.mktemp("budgeted")
     base = BUDGETED | {"data": {"pretrain_classes": 3, "stream": "data"}, "budget": {"pretrain_iterations": 4}}
     grid = {"budget.iterations": [4, 8], "method": ["naive", "er"], "distillation": ["none", "mse"]}

@@ -33,7 +33,7 @@ class Named(mers_ray.Selector):
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory, shared_ray):
+def folder(tmp_path_factory, one_worker):
     home = tmp_path_factory.mktemp("report")
     (home / "named.py").write_text(PLUGIN)
     grid = {"selector": ["random", "maxherding", "named"], "embeddings": [["model"], ["model", "simclr"]]}

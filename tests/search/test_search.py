@@ -1,12 +1,10 @@
 import os
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from mers_ray import status
-from mers_ray.config.resources import TRIAL_MEMORY
 from mers_ray.driver.search.best import write_best
 from mers_ray.driver.search.cells import grid_keys, make_cells
 from mers_ray.driver.search.stored import open_searches
@@ -16,7 +14,7 @@ from mers_ray.report import cells, compare, load, trials
 from mers_ray.results.run_list import read_run_list
 from mers_ray.store.folder import Store
 from tests.commands.helpers import run_sweep, store_state, tracked
-from tests.support import MACHINE, finish, plan_of, read_rows, write_sweep
+from tests.support import finish, plan_of, read_rows, write_sweep
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 
@@ -52,14 +50,7 @@ GRID = {"selector": ["random", "maxherding"], "seed": [0, 1]}
 
 
 @pytest.fixture(scope="module")
-def one_at_a_time():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("mers_ray.sweep.this_machine", lambda: replace(MACHINE, memory=TRIAL_MEMORY))
-        yield
-
-
-@pytest.fixture(scope="module")
-def searched(tmp_path_factory, shared_ray, one_at_a_time):
+def searched(tmp_path_factory, one_worker):
     folder = tmp_path_factory.mktemp("search")
     (folder / "mine.py").write_text(PLUGIN)
     path = write_sweep(folder, BASE, plugins=["mine.py"], grid=GRID, search={"space": SPACE, "samples": 12})
@@ -171,9 +162,7 @@ def test_the_report_compares_the_tuned_arms_and_shows_the_search(searched, capfd
     assert "12 of 12 trials" in capfd.readouterr().out
 
 
-def test_scrambled_test_labels_a_kill_and_an_extension_change_neither_trials_nor_winner(
-    searched, tmp_path, one_at_a_time
-):
+def test_scrambled_test_labels_a_kill_and_an_extension_change_neither_trials_nor_winner(searched, tmp_path, one_worker):
     path, out = searched[0], tmp_path / "runs"
     options = "--set", "data.scrambled=true", "--set", "selector=maxherding"
     assert run_sweep(path, out, *options, "--set", "search.samples=3") == 0

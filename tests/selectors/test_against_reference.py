@@ -114,7 +114,7 @@ def test_median_of_an_even_count_is_the_mean_of_the_middle_two():
 
 def test_values_used_for_each_class_are_the_papers():
     embeddings = reference.clouds(3, 22)
-    request = Request(embeddings, class_sizes=[12, 10], budgets=[3, 5], seed=0)
+    request = Request(embeddings, class_sizes=[12, 10], quotas=[3, 5], seed=0)
     used = rank_classes(ProbCover(), request, CPU).used | rank_classes(MaxHerding(), request, CPU).used
     for name, points in embeddings.items():
         classes = [(reference.distances(points[:12]), 4), (reference.distances(points[12:]), 2)]
