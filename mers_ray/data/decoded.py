@@ -20,6 +20,7 @@ from mers_ray.identity.components import code_of
 from mers_ray.identity.versions import DECODING_VERSION
 from mers_ray.store.files import atomic_write, digest, read_json, write_json
 
+CACHE_FORMAT = 2  # not the store's: releases that are installed side by side share the decoded images
 SPLITS = ("train", "test", "validation")
 
 
@@ -136,7 +137,7 @@ def _write(dataset: Dataset, loaded: Splits, unfinished: Path) -> tuple[str, Fin
             np.savez(file, allow_pickle=False, **index)
         for name in SPLITS:
             (unfinished / f"{name}.npy").replace(_folder(key) / f"{name}.npy")
-        write_json(_folder(key) / "about.json", about)
+        write_json(_folder(key) / "about.json", {"format": CACHE_FORMAT, **about})
     shutil.rmtree(unfinished)
     return key, combined(findings)
 
