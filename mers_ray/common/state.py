@@ -3,6 +3,7 @@
 import copy
 import pickle
 import uuid
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
@@ -13,9 +14,11 @@ import torch
 from pydantic import PrivateAttr
 from torch import Tensor, nn
 
+from mers_ray.common.containers import CopyingDict, CopyingList
 from mers_ray.common.registry import Component
 
 PLAIN = (bool, int, float, str, bytes, type(None))
+DICTS, LISTS = (dict, OrderedDict, CopyingDict), (list, CopyingList)
 NUMPY, RANGE = "<numpy>", "<range>"  # these mark values that a checkpoint cannot hold as they are
 
 
@@ -37,7 +40,7 @@ class State(nn.Module):
         elif hasattr(type(self), name):
             raise AttributeError(f"torch uses the name '{name}' itself. Choose another for self.state.{name}.")
         elif not isinstance(value, nn.Module | nn.Parameter) and name not in (*self._modules, *self._parameters):
-            self._values[name] = _map(value, self._on_device)
+            self._values[name] = _own_copy(value, self._device)
         elif not self._is_set_up:
             super().__setattr__(name, value)
         elif name in self._modules and isinstance(value, nn.Module):
@@ -79,7 +82,7 @@ class State(nn.Module):
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         old_tensors = self._value_tensors()
-        self._values = _map(_restored(state), self._on_device)
+        self._values = {name: _own_copy(value, self._device) for name, value in _restored(state).items()}
         self._move_into(old_tensors)
 
     def _value_tensors(self) -> list[Tensor]:
@@ -97,11 +100,8 @@ class State(nn.Module):
             old.copy_(new)
         if changed:
             places = iter(old_tensors)
-            self._values = _map(self._values, lambda leaf: next(places) if isinstance(leaf, Tensor) else leaf)
-
-    def _on_device(self, leaf: Any) -> Any:
-        """A copy, so that no two names, and no batch, share its memory."""
-        return leaf.detach().to(self._device, copy=True) if isinstance(leaf, Tensor) else leaf
+            moved = _map(self._values, lambda leaf: next(places) if isinstance(leaf, Tensor) else leaf)
+            self._values = {name: _copying(value, self._device) for name, value in moved.items()}
 
 
 class Stateful(Component):
@@ -146,13 +146,38 @@ def kept_outside_state(component: Component) -> bytes:
         return uuid.uuid4().bytes  # it cannot be compared, so it counts as changed
 
 
-def _map(value: Any, function: Callable[[Any], Any]) -> Any:
-    """Apply `function` to everything inside lists, tuples and dicts."""
+def _own_copy(value: Any, device: torch.device | None) -> Any:
+    """A copy, so that it shares its memory with no other name, no batch and no weight that is being trained."""
+
+    def copy_leaf(leaf: Any) -> Any:
+        if isinstance(leaf, np.ndarray):  # `weight.detach().numpy()` is the weight's own memory
+            return leaf.copy()
+        return leaf.detach().to(device, copy=True) if isinstance(leaf, Tensor) else leaf
+
+    return _copying(_map(value, copy_leaf), device)
+
+
+def _copying(value: Any, device: torch.device | None) -> Any:
+    """With lists and dicts that copy too, so that `self.state.anchor[name] = weight` is a snapshot."""
+    own_copy = partial(_own_copy, device=device)
     if type(value) is dict:
+        return CopyingDict({key: _copying(item, device) for key, item in value.items()}, own_copy)
+    if type(value) is list:
+        return CopyingList((_copying(item, device) for item in value), own_copy)
+    if type(value) is tuple:
+        return tuple(_copying(item, device) for item in value)
+    return value
+
+
+def _map(value: Any, function: Callable[[Any], Any]) -> Any:
+    """Apply `function` to everything inside lists, tuples and dicts. The result has plain ones."""
+    if type(value) in DICTS:
         # A checkpoint takes no NumPy number as a key, and the plain number is the same key.
         return {_plain(key): _map(item, function) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(_map(item, function) for item in value)
+    if type(value) in LISTS:
+        return [_map(item, function) for item in value]
+    if type(value) is tuple:
+        return tuple(_map(item, function) for item in value)
     return function(value)
 
 
