@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from mers_ray.cli.command import FINISHED, exit_code, path_argument
 from mers_ray.cli.terminal import command_line
+from mers_ray.report.comparisons import compare
 from mers_ray.report.overview import forms_lines
 from mers_ray.report.results import load
 from mers_ray.report.writer import write_report
@@ -23,6 +24,8 @@ def _report(arguments: argparse.Namespace) -> int:
     results = load(arguments.folder)
     page = write_report(results, arguments.baseline)
     print(f"{len(results.finished):,} of {len(results.runs):,} runs have finished. The report is {page}")
+    if arguments.baseline and not results.finished.empty and compare(results, baseline=arguments.baseline).empty:
+        print(f"Nothing is compared with {arguments.baseline}, because no other arm has finished in its tables.")
     for line, command in forms_lines(arguments.folder, command_line):
         print(line, command)
     return FINISHED

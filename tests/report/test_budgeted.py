@@ -41,6 +41,14 @@ def test_methods_are_arms_of_one_table_and_naive_is_the_baseline(folder):
     assert spent.flops.tolist() == pytest.approx([spent.flops.mean()] * 3, rel=0.05)
 
 
+def test_a_baseline_with_no_other_arm_beside_it_is_said_to_be_so(one_worker, capsys, tmp_path):
+    path = write_sweep(tmp_path, BUDGETED, grid={"seed": [0]})
+    assert run_sweep(path, tmp_path / "runs") == 0
+    (arm,) = load(tmp_path / "runs" / "sweep").runs.arm
+    assert report.main([str(tmp_path / "runs" / "sweep"), "--baseline", arm]) == 0
+    assert f"Nothing is compared with {arm}" in capsys.readouterr().out
+
+
 def test_the_report_has_the_costs_and_the_budget(folder):
     tables = {path.stem: path.read_text() for path in (folder / "report/tables").glob("*.md")}
     assert "| naive | all | 6.14 kB | \\$0.00000012 | 24 |" in tables["costs_budgeted_budget_iterations_8"]
