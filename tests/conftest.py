@@ -12,6 +12,7 @@ from mers_ray.training import graph
 
 # `make quick` leaves out these, and the tests that use Ray or trace a step.
 SLOW_FOLDERS = ("faults", "tracking", "upgrade", "extending")
+SLOW_FILES = ("test_pretrained.py", "test_streams.py", "test_estimate.py")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -65,7 +66,8 @@ def one_worker(shared_ray):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.parent.name in SLOW_FOLDERS or "shared_ray" in item.fixturenames or "traces" in item.fixturenames:
+        is_listed = item.path.parent.name in SLOW_FOLDERS or item.path.name in SLOW_FILES
+        if is_listed or "shared_ray" in item.fixturenames or "traces" in item.fixturenames:
             item.add_marker(pytest.mark.slow)
     # The long files first, so that neither worker is left with one at the end.
     items.sort(key=lambda item: item.path.parent.name not in ("faults", "search", "report"))

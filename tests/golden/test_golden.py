@@ -61,6 +61,7 @@ def _other_default(patch):
         (_other_default, "method.mir: defaults", "method.mir"),
     ],
 )
+@pytest.mark.slow
 def test_a_planted_change_fails_and_names_the_version_to_raise(plant, name, part, monkeypatch):
     monkeypatch.setattr("tests.golden.compare.differing", cache(differing.__wrapped__))
     plant(monkeypatch)
