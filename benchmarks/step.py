@@ -1,4 +1,4 @@
-"""One ER-ACE step of ResNet-18 at batch 10 + 10, ours and Avalanche's in turn. Needs the `peers` extra."""
+"""One ER-ACE step of ResNet-18 at three widths, ours and Avalanche's in turn. Needs the `peers` extra."""
 
 import time
 from itertools import pairwise
@@ -12,7 +12,8 @@ from benchmarks.peer import avalanche_like
 from benchmarks.support import CPU, jobs_for, report
 from mers_ray.jobs.forecast import example_trainer, seconds_per_step
 
-ROUNDS, SECONDS = 7, 3.0
+ROUNDS, SECONDS = 7, 2.0
+WIDTHS = (8, 20, 64)
 
 
 class Stopwatch(SupervisedPlugin):
@@ -27,9 +28,10 @@ class Stopwatch(SupervisedPlugin):
             strategy.stop_training()
 
 
-def main() -> None:
-    jobs = jobs_for({"data": "noise", "selector": "random"}, grid={"train.precision": ["bf16", "fp32"]})
-    runs = {job.config.train.precision: job for job in jobs}
+def compare(width: int) -> None:
+    """Avalanche trains in fp32, which is its default."""
+    base = {"data": "noise", "selector": "random", "model.width": width}
+    runs = {job.config.train.precision: job for job in jobs_for(base, grid={"train.precision": ["bf16", "fp32"]})}
     strategy, benchmark = avalanche_like(runs["fp32"], stopwatch := Stopwatch())
     strategy.train_epochs, episodes = 1, benchmark.train_stream
     strategy.train(episodes[0])
@@ -37,12 +39,18 @@ def main() -> None:
     for episode in range(1, ROUNDS + 1):
         strategy.train(episodes[episode])
         steps = [end - start for start, end in pairwise(stopwatch.times)]
-        milliseconds["avalanche"].append(round(1000 * sum(steps) / len(steps), 1))
+        milliseconds["avalanche"].append(1000 * sum(steps) / len(steps))
         for precision, job in runs.items():
-            seconds = seconds_per_step(example_trainer(job, episode, CPU), SECONDS)
-            milliseconds[precision].append(round(1000 * seconds, 1))
-    speed_up = {name: round(median(milliseconds["avalanche"]) / median(milliseconds[name]), 2) for name in runs}
-    report(threads=torch.get_num_threads(), milliseconds=milliseconds, speed_up=speed_up)
+            milliseconds[precision].append(1000 * seconds_per_step(example_trainer(job, episode, CPU), SECONDS))
+    medians = {name: round(median(times), 1) for name, times in milliseconds.items()}
+    speed_up = {name: round(medians["avalanche"] / medians[name], 2) for name in runs}
+    report(width=width, threads=torch.get_num_threads(), milliseconds=medians, speed_up=speed_up)
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    for width in WIDTHS:
+        compare(width)
 
 
 if __name__ == "__main__":

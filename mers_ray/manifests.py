@@ -8,8 +8,6 @@ from collections.abc import Sequence
 
 from mers_ray.cli.command import FINISHED, exit_code, make_folder, path_argument
 from mers_ray.common.errors import InputError
-from mers_ray.datasets.cglm import cglm
-from mers_ray.datasets.imagenet2k import imagenet2k
 from mers_ray.datasets.listing import Skipped
 from mers_ray.datasets.timestamps import DATE_ORDERS
 from mers_ray.results.rows import write_csv
@@ -37,6 +35,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _build(arguments: argparse.Namespace) -> int:
+    from mers_ray.datasets.cglm import cglm
+    from mers_ray.datasets.imagenet2k import imagenet2k
+
     if arguments.out.exists():
         raise InputError(f"--out: {arguments.out} exists. Remove it, or choose another name.")
     make_folder(arguments.out.parent)

@@ -1,6 +1,6 @@
-"""Arguments and exit codes."""
+"""What all commands do alike: paths, the output folder, signals and exit codes."""
 
-import argparse
+import os
 import signal
 import sys
 import tempfile
@@ -8,28 +8,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 from mers_ray.common.errors import InputError, is_disk_full
+from mers_ray.common.locks import require_locks
+from mers_ray.common.paths import expand_home
 
-FINISHED, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+FINISHED, FAILED, BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 0, 1, 2, 130, 141
 
 
 def path_argument(text: str) -> Path:
-    return Path(text).expanduser()
-
-
-def sweep_file_parser(module: str, description: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog=f"python -m {module}", description=description)
-    parser.add_argument(
-        "file", type=path_argument, help="a sweep file, or the name of a shipped one, such as quickstart"
-    )
-    parser.add_argument(
-        "--set",
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="change a setting, or pin an axis; the key is dotted and the value is YAML",
-    )
-    parser.add_argument("--out", type=path_argument, default=Path("runs"), help="the output folder (default: runs)")
-    return parser
+    return expand_home(text)
 
 
 def make_folder(folder: Path) -> None:
@@ -40,20 +26,39 @@ def make_folder(folder: Path) -> None:
         raise InputError(f"--out: cannot write to {folder} ({error.strerror}). Choose another folder.") from error
 
 
-def exit_code(command: Callable[[], int]) -> int:
+def check_output_folder(out: Path) -> None:
+    """Before the data is read, which may take hours. It makes no folder, since the sweep may yet be refused."""
+    nearest = next(path for path in (out / "store", out, *out.resolve().parents) if path.exists())
+    if nearest.is_dir() and os.access(nearest, os.W_OK):  # else `make_folder` will say what is wrong
+        require_locks(nearest, "--out")
+
+
+def discard_output(descriptor: int) -> None:
+    """For a stream whose reader has gone. Every later write would fail, down to Python's own at the exit."""
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, descriptor)
+    os.close(nowhere)
+
+
+def exit_code(command: Callable[[], int], if_interrupted: str = "The same command carries on from here.") -> int:
     previous = {number: signal.signal(number, signal.default_int_handler) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        return command()
+        code = command()
+        sys.stdout.flush()
+        return code
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return BAD_INPUT
+    except BrokenPipeError:  # as after `| head`
+        discard_output(sys.stdout.fileno())
+        return PIPE_CLOSED
     except OSError as error:
         if not is_disk_full(error):
             raise
         print("error: the disk is full. Make room, and the same command carries on from here.", file=sys.stderr)
         return FAILED
     except KeyboardInterrupt:
-        print("Interrupted. The same command carries on from here.", file=sys.stderr)
+        print(f"Interrupted. {if_interrupted}", file=sys.stderr)
         return INTERRUPTED
     finally:
         for number, handler in previous.items():

@@ -30,12 +30,13 @@ def print_plan(
     out: Path,
     jobs: Jobs,
     status: Status,
+    slots: Sequence[float],
     without_data: Sequence[PlannedRun] = (),
 ) -> None:
     runs, finished = [*jobs.values(), *without_data], len(status.finished)
     to_do = len(runs) - finished
     console.print(f"{plan.sweep.name}: {counted(len(runs), 'run')}, {finished:,} finished, {to_do:,} to do.")
-    _print_hardware(console, plan, machines, runs)
+    _print_hardware(console, plan, machines, runs, slots)
     print_data(console, jobs)
     last = last_run_list(out / plan.sweep.name)
     print_reasons(console, status, with_other_data(Store(out), status.unfinished, last.runs if last else ()))
@@ -54,19 +55,22 @@ def print_data(console: Console, jobs: Iterable[Job]) -> None:
         console.print(f"Data ({name}): {' '.join(of_source)}")
 
 
-def _print_hardware(console: Console, plan: Plan, machines: Sequence[Hardware], runs: Sequence[PlannedRun]) -> None:
+def _print_hardware(
+    console: Console, plan: Plan, machines: Sequence[Hardware], runs: Sequence[PlannedRun], slots: Sequence[float]
+) -> None:
     resources = plan.resources
     hardware = counted(sum(machine.cpus for machine in machines), "CPU")
-    if resources.gpus:
+    if resources.uses_gpu:
         names = ", ".join(sorted({machine.gpu_name for machine in machines} - {""}))
         hardware += f" and {counted(sum(machine.gpus for machine in machines), 'GPU')} ({names or 'logical'})"
     else:
         hardware += ", no GPU"
-    share = counted(resources.cpus, "CPU") + (f" and {resources.gpus:.2g} GPU" if resources.gpus else "")
+    share = counted(resources.cpus, "CPU")
+    if resources.uses_gpu:
+        share += f" and {' or '.join(f'{gpus:.2g}' for gpus in sorted(set(slots)))} GPU"
+    at_once = f"Up to {counted(len(slots), 'run')} at once, with {share} each, in" if slots else "The runs are in"
     precisions = " and ".join(sorted({run.config.train.precision for run in runs}))
-    console.print(
-        f"Hardware: {hardware}. Up to {counted(resources.at_once, 'run')} at once, with {share} each, in {precisions}."
-    )
+    console.print(f"Hardware: {hardware}. {at_once} {precisions}.")
     own, other = ("bf16", "fp32") if resources.bf16 else ("fp32", "bf16")
     if kept := sum(run.has_auto_precision and run.config.train.precision == other for run in runs):
         console.print(f"This machine starts new runs in {own}. The folder keeps {counted(kept, 'run')} in {other}.")

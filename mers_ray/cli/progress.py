@@ -73,6 +73,11 @@ class Progress:
         with self._guard:
             self._active[run_id] = None
 
+    def retried(self, run_id: str, why: str) -> None:
+        with self._guard:
+            self._active.pop(run_id, None)
+            self._console.print(f"{self._names[run_id]}: {why}")
+
     def ended(self, run_id: str, was_stopped: bool = False) -> None:
         with self._guard:
             self._describe(run_id)

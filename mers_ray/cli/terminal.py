@@ -12,15 +12,22 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
+from mers_ray.cli.command import discard_output
 from mers_ray.results.bounds import joint_notes
 from mers_ray.results.marks import explanations
 from mers_ray.results.names import size_order
 from mers_ray.results.summary import Table
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Training goes on when the reader of its messages has gone."""
+        discard_output(self.file.fileno())
+
+
 def make_console(file: IO[str] | None = None) -> Console:
     """Users' text is printed as it is, and never read as markup."""
-    return Console(file=file, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    return _Console(file=file, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 @contextmanager

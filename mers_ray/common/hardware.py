@@ -3,8 +3,12 @@
 import os
 from dataclasses import dataclass
 
-import joblib
 import torch
+
+from mers_ray.common.limits import usable_cpus, usable_memory
+
+# What a process takes of a GPU beside its tensors: CUDA's context and kernels, and its part of the selector's.
+GPU_PROCESS_BYTES = 2**30
 
 
 @dataclass(frozen=True)
@@ -15,22 +19,18 @@ class Hardware:
     gpus: int = 0
     gpu_name: str = ""
     gpu_bf16: bool = False
-
-
-def total_memory() -> int:
-    """The machine's physical memory, in bytes."""
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    gpu_memory: int = 0  # of the smallest card, in bytes. 0 for the logical GPUs that Ray can be told of
 
 
 def this_machine() -> Hardware:
-    cpus = joblib.cpu_count()  # joblib sees container limits
-    memory = total_memory()
+    cpus, memory = usable_cpus(), usable_memory()
     # Without these instructions bf16 is emulated, and slower than fp32.
     cpu_bf16 = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
     if not torch.cuda.is_available():
         return Hardware(cpus, memory, cpu_bf16)
     gpus = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
-    return Hardware(cpus, memory, cpu_bf16, len(gpus), gpus[0].name, all(gpu.major >= 8 for gpu in gpus))
+    gpu_bf16, gpu_memory = all(gpu.major >= 8 for gpu in gpus), min(gpu.total_memory for gpu in gpus)
+    return Hardware(cpus, memory, cpu_bf16, len(gpus), gpus[0].name, gpu_bf16, gpu_memory)
 
 
 def set_up_torch(threads: int, use_gpu: bool, deterministic: bool = False) -> torch.device:
@@ -42,3 +42,20 @@ def set_up_torch(threads: int, use_gpu: bool, deterministic: bool = False) -> to
     torch.backends.cudnn.benchmark = not deterministic
     torch.use_deterministic_algorithms(deterministic)
     return torch.device("cuda")
+
+
+def keep_to_gpu_share(share: float) -> None:
+    """So that the run that takes too much memory is the one that fails, and not its neighbour on the GPU."""
+    card = torch.cuda.get_device_properties(torch.cuda.current_device()).total_memory
+    for_tensors = max(share - GPU_PROCESS_BYTES / card, share / 2)
+    torch.cuda.set_per_process_memory_fraction(1.0 if share == 1 else for_tensors)
+
+
+def is_out_of_gpu_memory(error: BaseException) -> bool:
+    """torch's allocator has an error of its own for this. CUDA, cuBLAS and cuDNN only have their words."""
+    words = ("CUDA error: out of memory", "_STATUS_ALLOC_FAILED")
+    return isinstance(error, torch.OutOfMemoryError) or any(word in str(error) for word in words)
+
+
+def is_out_of_main_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or "DefaultCPUAllocator: can't allocate memory" in str(error)

@@ -6,6 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from mers_ray.common.paths import expand_home
 from mers_ray.common.settings import Settings, Usage, admits
 from mers_ray.config.entries import LISTS, Entries
 from mers_ray.selectors.coverage import OTHERS, ByEmbedding
@@ -30,7 +31,7 @@ def read_part(cls: type[S], section: str, entries: Entries, usage: Usage, name: 
             continue
         value = entries[key].value
         if isinstance(value, str | int) and _is_path(cls, field):
-            value = (entries[key].origin.folder / Path(str(value)).expanduser()).resolve()
+            value = (entries[key].origin.folder / expand_home(str(value))).resolve()
         if inner:
             earlier = values.get(field, {})
             value = {**(earlier if isinstance(earlier, dict) else {OTHERS: earlier}), inner: value}

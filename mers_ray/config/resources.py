@@ -1,4 +1,4 @@
-"""What each trial gets of the machine."""
+"""The settings under `resources`, checked against the machines that there are."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,9 +10,6 @@ from mers_ray.common.errors import SettingError
 from mers_ray.common.hardware import Hardware
 from mers_ray.common.settings import Settings
 
-MOST_TRIALS_PER_GPU = 4
-TRIAL_MEMORY = 5 * 2**29  # 2.5 GiB: a CIFAR-100 trial at its peak, which is SimCLR on the CPU
-
 
 class ResourceSettings(Settings):
     cpus: PositiveInt = 1  # also its threads, which the numbers depend on; so not fitted to the machine
@@ -22,9 +19,13 @@ class ResourceSettings(Settings):
 @dataclass(frozen=True)
 class Resources:
     cpus: int
-    gpus: float
-    at_once: int
-    bf16: bool
+    uses_gpu: bool
+    gpu_share: float | None  # if the user has set it
+    machines: tuple[Hardware, ...]  # those that can take a trial
+
+    @property
+    def bf16(self) -> bool:
+        return all(machine.gpu_bf16 if self.uses_gpu else machine.cpu_bf16 for machine in self.machines)
 
 
 def fit_resources(settings: ResourceSettings, machines: Sequence[Hardware]) -> Resources:
@@ -37,9 +38,4 @@ def fit_resources(settings: ResourceSettings, machines: Sequence[Hardware]) -> R
     machines = with_gpus if use_gpus else machines
     if settings.cpus > (most := max(machine.cpus for machine in machines)):
         raise SettingError("resources.cpus", f"a trial asks for {settings.cpus} CPUs of {most}. Set {most} or fewer.")
-    room = [(m, min(m.cpus // settings.cpus, max(1, m.memory // TRIAL_MEMORY))) for m in machines]
-    if not use_gpus:
-        return Resources(settings.cpus, 0.0, sum(trials for _, trials in room), all(m.cpu_bf16 for m in machines))
-    gpus = settings.gpus or 1 / min(MOST_TRIALS_PER_GPU, max(-(-trials // m.gpus) for m, trials in room))
-    at_once = sum(min(trials, m.gpus * int(1 / gpus + 1e-9)) for m, trials in room)
-    return Resources(settings.cpus, gpus, at_once, all(m.gpu_bf16 for m in machines))
+    return Resources(settings.cpus, use_gpus, settings.gpus or None, tuple(machines))

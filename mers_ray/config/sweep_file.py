@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mers_ray.common.errors import InputError, SettingError, suggest
+from mers_ray.common.paths import expand_home
 from mers_ray.config.entries import LISTS, Entries, Entry, Origin, checked_key, flatten, flatten_all, overlay
 from mers_ray.config.plugins import load_plugins
 from mers_ray.config.yaml_input import parse_yaml, read_yaml
@@ -114,7 +115,7 @@ def _plugins(document: dict[str, Any], origin: Origin) -> list[Path]:
 
 
 def _existing_file(value: Any, origin: Origin) -> Path:
-    path = _or_shipped(origin.folder / Path(str(value)).expanduser(), str(value)).resolve()
+    path = _or_shipped(origin.folder / expand_home(str(value)), str(value)).resolve()
     if not path.is_file():
         shipped = f" For the shipped one, write {path.stem}." if (SHIPPED / path.name).is_file() else ""
         raise origin.error(f"there is no file {path}. Paths are relative to the sweep file's folder.{shipped}")

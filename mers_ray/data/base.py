@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from mers_ray.common.paths import expand_home
 from mers_ray.common.registry import Component
 from mers_ray.common.settings import Usage
 from mers_ray.data.images import ImageFiles
@@ -75,4 +76,4 @@ SCENARIO_SETTINGS = frozenset(Dataset.model_fields) - {"name", "image_size"}
 def cache_folder() -> Path:
     """One folder per user, for downloads and decoded images."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "mers_ray"
-    return Path(os.environ.get("MERS_RAY_CACHE") or default).expanduser().resolve()
+    return expand_home(os.environ.get("MERS_RAY_CACHE") or default).resolve()

@@ -11,6 +11,7 @@ import numpy as np
 from filelock import FileLock
 
 from mers_ray.common.errors import SettingError
+from mers_ray.common.locks import require_locks
 from mers_ray.common.wording import counted
 from mers_ray.data.base import SCENARIO_SETTINGS, Dataset, Splits, cache_folder
 from mers_ray.data.decoding import state_of_files, write_images
@@ -60,6 +61,7 @@ def open_decoded(dataset: Dataset, known_key: str | None = None) -> Decoded:
         return decoded
     index = _folder(f"{source_key(dataset)}.json")
     index.parent.mkdir(parents=True, exist_ok=True)
+    require_locks(index.parent, "MERS_RAY_CACHE")
     with FileLock(index.with_suffix(".lock")):
         entry, files = read_json(index), _state(dataset)
         # An entry without notes is from release 0.2.0, which misread some files.

@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-import joblib
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from mers_ray.common.limits import usable_cpus
 from mers_ray.data.depth import Depth, is_deep, is_deep_grey
 from mers_ray.data.formats import opened
 
@@ -38,7 +38,7 @@ class ImageFiles:
         return self.read(part)[0]
 
     def read(self, part: slice) -> tuple[np.ndarray, Findings]:
-        with ThreadPoolExecutor(joblib.cpu_count() if self.shape[1] >= SMALLEST_SIDE_FOR_THREADS else 1) as pool:
+        with ThreadPoolExecutor(usable_cpus() if self.shape[1] >= SMALLEST_SIDE_FOR_THREADS else 1) as pool:
             images, findings = zip(*pool.map(self._decode, self.paths[part]), strict=True)
         return np.stack(images), combined(findings)
 

@@ -69,7 +69,7 @@ class Pixels:
 
     def __init__(self, images: Images, device: torch.device) -> None:
         self.images, self.device = images, device
-        self.resident = torch.from_numpy(images).to(device) if isinstance(images, np.ndarray) else None
+        self.resident = _on_device(images, device) if isinstance(images, np.ndarray) else None
 
     def __getitem__(self, indices: np.ndarray) -> Tensor:
         if self.resident is not None:
@@ -78,8 +78,24 @@ class Pixels:
 
     def chunks(self, indices: np.ndarray) -> Iterator[Tensor]:
         """The images in order: all at once or, from disk, as many as are sure to fit."""
-        size = max(1, len(indices)) if self.resident is not None else CHUNK_IMAGES
-        return (self[indices[start : start + size]] for start in range(0, len(indices), size))
+        if self.resident is not None:
+            return iter([self[indices]] if len(indices) else [])  # now, since sending the indices waits for the device
+        return (self[indices[start : start + CHUNK_IMAGES]] for start in range(0, len(indices), CHUNK_IMAGES))
+
+
+_uploaded: dict[tuple[Path, torch.device], Tensor] = {}
+
+
+def _on_device(images: np.ndarray, device: torch.device) -> Tensor:
+    """A process sends a data set to its GPU once, for all the runs that it does on that data."""
+    if device.type == "cpu" or not isinstance(images, np.memmap):
+        return torch.from_numpy(images).to(device)
+    file = Path(str(images.filename))  # the name of its folder is a hash of the content
+    for key in [key for key in _uploaded if key[0].parent != file.parent]:
+        del _uploaded[key]
+    if (file, device) not in _uploaded:
+        _uploaded[file, device] = torch.from_numpy(images).to(device)
+    return _uploaded[file, device]
 
 
 class Feed:

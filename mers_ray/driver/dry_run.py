@@ -15,8 +15,10 @@ from mers_ray.config.planner import Plan
 from mers_ray.driver.search.cells import make_cells
 from mers_ray.driver.search.stored import open_searches
 from mers_ray.driver.tuning import describe_searches, print_outdated_searches
+from mers_ray.jobs.footprint import Footprint, footprint
 from mers_ray.jobs.forecast import forecast
-from mers_ray.jobs.making import check, prepare, runs_with_data
+from mers_ray.jobs.making import check, check_memory, prepare, runs_with_data
+from mers_ray.jobs.placement import room_for, slots_for
 from mers_ray.jobs.sharing import count_sharing, stand_in_jobs
 from mers_ray.jobs.status import read_status
 from mers_ray.jobs.stored import stored_jobs
@@ -41,25 +43,34 @@ def dry_run(plan: Plan, machines: Sequence[Hardware], out: Path, as_json: bool, 
     jobs, present = stored_jobs(plan, store, with_data), set(map(id, with_data))
     without_data = [run for run in plan.runs if id(run) not in present]
     status = read_status(store, jobs, shown_runs(out / plan.sweep.name))
+    # A model from a hub is not built, since even its shape is a download.
+    measurable = {job: jobs[job] for job in status.unfinished if with_timing or not job.config.model.is_from_a_hub}
+    check_memory(plan, measurable)
     runs = len(jobs) + len(without_data)
     sharing = count_sharing([*jobs, *stand_in_jobs(run.config for run in without_data)])
     if as_json:
         print(json.dumps({"runs": runs, "finished": len(status.finished), "ssl_trainings": sharing.ssl_trainings}))
         return
     console = make_console()
-    print_plan(console, plan, machines, out, jobs, status, without_data)
+    footprints = [footprint(job) if job in measurable else Footprint() for job in status.unfinished]
+    footprints += [Footprint()] * len(without_data)
+    slots = slots_for([room_for(one, plan.resources) for one in footprints], plan.resources)
+    print_plan(console, plan, machines, out, jobs, status, slots, without_data)
     start = "pretraining" if all(run.config.data.pretrain_classes for run in plan.runs) else "first episode"
-    shared = f"Shared: {counted(sharing.starts, start)} in place of {runs:,}"
+    savings = []
+    if runs > sharing.starts:
+        savings.append(f"{counted(sharing.starts, start)} in place of {runs:,}")
     if sharing.ssl_uses > sharing.ssl_trainings:
-        shared += f", and {counted(sharing.ssl_trainings, 'self-supervised training')} in place of {sharing.ssl_uses:,}"
-    console.print(f"{shared}.")
+        savings.append(f"{counted(sharing.ssl_trainings, 'self-supervised training')} in place of {sharing.ssl_uses:,}")
+    if savings:
+        console.print(f"Shared: {', and '.join(savings)}.")
     if without_data:
         names = ", ".join(sorted({run.config.data.name for run in without_data}))
         console.print(f"The data ({names}) is not on this machine, so its runs count as unfinished.")
     if with_timing and status.unfinished:
         prepare(plan, {job: jobs[job] for job in status.unfinished})
         ahead = forecast(status.unfinished, store, plan.resources)
-        at_once = min(plan.resources.at_once, len(status.unfinished))
+        at_once = len(slots)
         parts = " and ".join(f"{duration(seconds)} of {label}" for label, seconds in ahead.seconds.items())
         console.print(f"Timed on this machine, one run at a time: {parts}.")
         total = duration(sum(ahead.seconds.values()) / at_once)

@@ -3,20 +3,29 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 
 from mers_ray.cli.progress import Progress
 from mers_ray.common.hardware import this_machine
+from mers_ray.common.imports import large_imports
 from mers_ray.config.planner import Plan
 from mers_ray.driver.outputs import Outputs
 from mers_ray.driver.ray.start import local_ray
 from mers_ray.driver.search.state import Search
+from mers_ray.jobs.footprint import footprint
 from mers_ray.jobs.job import Job
 from mers_ray.jobs.making import spec_of
-from mers_ray.jobs.sharing import in_running_order
+from mers_ray.jobs.order import in_running_order
+from mers_ray.jobs.placement import room_for, slots_for
 from mers_ray.store.records import TrialRecord
 from mers_ray.tracking.tracker import Tracker
+
+if TYPE_CHECKING:
+    from mers_ray.driver.ray.queue import QueuedRun
+
+MOST_WAITING_TRIALS = 200
 
 
 class Executor:
@@ -30,20 +39,22 @@ class Executor:
         for job in jobs:
             progress.add(job)
 
-        def ended(_: str, run_id: str) -> None:
-            progress.ended(run_id)
-            tracker.changed(run_id)
+        def ended(run: "QueuedRun") -> None:
+            progress.ended(run.spec.run_id)
+            tracker.changed(run.spec.run_id)
             outputs.write_if_due()
 
         with self._tracked(plan, outputs, jobs, progress) as tracker:
             if jobs:
-                from mers_ray.driver.ray.tuner import Listeners, run_on_tune
+                with large_imports():
+                    from mers_ray.driver.ray.queue import QueuedRun
+                    from mers_ray.driver.ray.tuner import Listeners, run_on_tune
 
-                specs = [spec_of(job, plan) for job in in_running_order(jobs)]
-                at_once = None if self._joined else plan.resources.at_once  # a cluster may grow
-                listeners = Listeners(lambda _, run_id: progress.started(run_id), ended)
+                rooms = {job: room_for(footprint(job), plan.resources) for job in in_running_order(jobs)}
+                runs = (QueuedRun(spec_of(job, plan), room) for job, room in rooms.items())
+                slots = self._with_room_to_grow(slots_for(rooms.values(), plan.resources), plan)
                 with progress:
-                    run_on_tune(plan, self._out, at_once, listeners, specs)
+                    run_on_tune(plan, self._out, runs, slots, Listeners(progress.started, progress.retried, ended))
         return tracker
 
     def run_searches(self, plan: Plan, outputs: Outputs, searches: Sequence[Search], varying: Sequence[str]) -> None:
@@ -58,21 +69,22 @@ class Executor:
             from mers_ray.driver.ray.searching import AshaForEachSearch, Searches
             from mers_ray.driver.ray.tuner import Listeners, run_on_tune
 
-            searcher = Searches(searches, lambda search, job: progress.add(job, in_place_of=search.example), ended)
-            listeners = Listeners(
-                lambda _, run_id: progress.started(run_id), lambda trial_id, _: searcher.end(trial_id)
-            )
-            scheduler = AshaForEachSearch(searches, searcher)
+            trials = Searches(searches, lambda search, job: progress.add(job, in_place_of=search.example), ended)
+            rooms = []
+            for search in searches:
+                rooms += [room_for(footprint(search.example), plan.resources)] * search.trials_left
+            listeners = Listeners(progress.started, progress.retried, trials.end)
+            slots, scheduler = slots_for(rooms, plan.resources), AshaForEachSearch(searches, trials)
             with progress:
-                run_on_tune(
-                    plan,
-                    self._out,
-                    plan.resources.at_once,
-                    listeners,
-                    search_alg=searcher,
-                    scheduler=scheduler,
-                    num_samples=-1,
-                )
+                run_on_tune(plan, self._out, trials, slots, listeners, scheduler)
+
+    def _with_room_to_grow(self, slots: list[float], plan: Plan) -> list[float]:
+        """On a cluster, further trials wait in Ray, for nodes that may join. That is safe if Ray counts as we do."""
+        from mers_ray.driver.ray.nodes import ray_knows_the_limits
+
+        if self._joined and len(set(slots)) == 1 and ray_knows_the_limits(plan.resources.machines):
+            return slots + slots[:1] * MOST_WAITING_TRIALS
+        return slots
 
     @contextmanager
     def _tracked(self, plan: Plan, outputs: Outputs, jobs: Sequence[Job], progress: Progress) -> Iterator[Tracker]:

@@ -33,31 +33,8 @@ class Revision:
         return bool(self.acceptance or self.unadopt or self.rerun)
 
 
-def add_revision_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("stored results")
-    group.add_argument("--adopt", action="store_true", help="keep what earlier code computed, whatever has changed")
-    group.add_argument(
-        "--adopt-only", type=_words, action="extend", default=[], metavar="PARTS",
-        help="keep it only where these parts are all that has changed, as in selector,method",
-    )  # fmt: skip
-    group.add_argument("--unadopt", action="store_true", help="undo --adopt for this command's runs, and compute them")
-    group.add_argument(
-        "--rerun", type=_words, action="extend", default=[], metavar="IDS",
-        help="compute these runs again; `all` is every run of this command, which --set can narrow",
-    )  # fmt: skip
-    group.add_argument(
-        "--keep-shared", action="store_true", help="with --rerun, reuse the first episodes and embeddings"
-    )
-
-
-def read_revision(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> Revision:
-    if arguments.adopt and arguments.adopt_only:
-        parser.error("--adopt accepts every change, and --adopt-only some. Give one of them")
+def read_revision(arguments: argparse.Namespace) -> Revision:
     acceptance = Acceptance(arguments.adopt_only, arguments.adopt)
-    if acceptance and arguments.unadopt:
-        parser.error("--unadopt does not go with --adopt")
-    if arguments.keep_shared and not arguments.rerun:
-        parser.error("--keep-shared goes with --rerun")
     return Revision(acceptance, arguments.unadopt, arguments.rerun, arguments.keep_shared)
 
 
@@ -117,7 +94,3 @@ def _adopt(console: Console, store: Store, status: Status, revision: Revision) -
         console.print("Adopted no run. What else has changed is listed below.")
     else:
         console.print("Adopted no run: each has a result for today's code already, or has no earlier one.")
-
-
-def _words(text: str) -> list[str]:
-    return text.replace(",", " ").split()

@@ -8,7 +8,7 @@ from pathlib import Path
 import filelock
 from rich.console import Console
 
-from mers_ray.cli.command import FAILED, FINISHED, make_folder
+from mers_ray.cli.command import FAILED, FINISHED, check_output_folder, make_folder
 from mers_ray.cli.overview import print_data, print_failures, print_plan
 from mers_ray.cli.terminal import chatter_to, command_line
 from mers_ray.common.hardware import Hardware
@@ -21,9 +21,11 @@ from mers_ray.driver.search.cells import Cell, grid_keys, make_cells
 from mers_ray.driver.search.stored import open_searches, winners_of, with_searched_siblings
 from mers_ray.driver.tuning import describe_searches, prepare_searches, print_searches, revise_searches
 from mers_ray.jobs.adoption import Acceptance
+from mers_ray.jobs.footprint import footprint
 from mers_ray.jobs.job import Job
 from mers_ray.jobs.listing import make_run_list
 from mers_ray.jobs.making import prepare
+from mers_ray.jobs.placement import room_for, slots_for
 from mers_ray.jobs.status import read_status
 from mers_ray.jobs.stored import Jobs, stored_jobs, unpinned_plan, with_begun_siblings
 from mers_ray.results.forms import keep_earlier_form
@@ -41,6 +43,7 @@ class Options:
 
 def run_sweep(plan: Plan, machines: Sequence[Hardware], options: Options) -> int:
     store, folder = Store(options.out), options.out / plan.sweep.name
+    check_output_folder(options.out)
     cells, jobs = make_cells(plan) if plan.sweep.search else [], stored_jobs(plan, store)
     # The ids of a search's final runs are known only once it has winners.
     check_revision(store, jobs, replace(options.revision, rerun=()) if cells else options.revision)
@@ -121,10 +124,11 @@ class _Session:
         """`whole` is the sweep without its pins. Also returns the jobs to do."""
         options, store = self.options, self.store
         status = revise(self.console, store, jobs, options.revision, options.out / plan.sweep.name)
-        print_plan(self.console, plan, self.machines, options.out, jobs, status)
-        run_list = make_run_list(plan, store, with_begun_siblings(jobs, whole, store), tuning, examples)
         # The same run would diverge again.
         to_do = [job for job in status.unfinished if options.retry_diverged or not store.has_diverged(job.run_id)]
+        slots = slots_for([room_for(footprint(job), plan.resources) for job in to_do], plan.resources)
+        print_plan(self.console, plan, self.machines, options.out, jobs, status, slots)
+        run_list = make_run_list(plan, store, with_begun_siblings(jobs, whole, store), tuning, examples)
         return self._outputs(run_list), to_do
 
     def _finish(self, plan: Plan, jobs: Jobs, outputs: Outputs, to_do: Sequence[Job]) -> int:

@@ -18,7 +18,8 @@ from mers_ray.training.models import check_timm_name
 
 DINOV2_PATCH_SIZE = 14
 DINOV2_IMAGE_SIZE = 224
-IMAGES_AT_ONCE = 32  # they grow to the network's size, so the usual batch of small images would not fit
+# Images grow to the network's size, so the usual batch of small images would not fit.
+IMAGES_AT_ONCE, IMAGES_AT_ONCE_ON_A_GPU = 32, 128
 
 
 class Preprocess(nn.Module):
@@ -55,7 +56,8 @@ class Pretrained(Embedding):
             ) from error
 
     def embed(self, images: Tensor, context: EmbeddingContext) -> Tensor:
-        return context.features(self.network().to(images.device), images, IMAGES_AT_ONCE)
+        batch_size = IMAGES_AT_ONCE_ON_A_GPU if images.is_cuda else IMAGES_AT_ONCE
+        return context.features(self.network().to(images.device), images, batch_size)
 
 
 @register("timm")

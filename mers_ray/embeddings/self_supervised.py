@@ -81,12 +81,15 @@ class SslTrainer:
         step = fastest(self.step, state, self.steps, checkpointer.notes)
         for epoch in range(len(state.epoch_losses), ssl.epochs):
             with seeded_globals(self.seed, epoch):
-                for index, draws in enumerate(step_by_step(self.draw(epoch), self.images.device)):
+                epoch_draws = self.draw(epoch)
+                state.read_loss()
+                for index, draws in enumerate(step_by_step(epoch_draws, self.images.device)):
                     state.scale_lr(warmup_cosine(epoch + index / self.steps_per_epoch, ssl))
                     step(draws)
                     checkpointer.report((epoch * self.steps_per_epoch + index + 1) / self.steps)
             state.end_epoch(self.steps_per_epoch)
             checkpointer.save_if_due(state.snapshot)
+        state.read_loss()
 
     def step(self, draws: Draws) -> None:
         loss = self.loss(draws)

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from mers_ray.common.errors import SettingError, one_line
-from mers_ray.common.hardware import total_memory
+from mers_ray.common.limits import usable_memory
 from mers_ray.common.randomness import seeded_globals
 from mers_ray.embeddings.pretrained import DINOV2_PATCH_SIZE, DinoV2, Pretrained, Timm
 from mers_ray.identity.components import built_in_part, mentions
@@ -92,7 +92,7 @@ def _check_patches(key: str, network: str, patch_size: int, sides: tuple[int, ..
 
 def _check_fits_in_memory(job: Job, embedding: str) -> None:
     most = max(job.buffer_plan.candidate_counts().values(), default=0)
-    if (needed := most * int(np.prod(job.scenario.image_shape))) > total_memory() / 2:
+    if (needed := most * int(np.prod(job.scenario.image_shape))) > usable_memory() / 2:
         raise SettingError(
             "embeddings",
             f"'{embedding}' needs all of an episode's images at once: {needed / 1e9:,.0f} GB, which is over half of "

@@ -39,7 +39,7 @@ class Forecast:
 
 
 def forecast(jobs: Sequence[Job], store: Store, resources: Resources) -> Forecast:
-    device = set_up_torch(resources.cpus, resources.gpus > 0 and torch.cuda.is_available())
+    device = set_up_torch(resources.cpus, resources.uses_gpu and torch.cuda.is_available())
     from_0_2 = {new for old, new in shared_work_to_rename(store, jobs).items() if store.has_shared(old)}
     work = {item.key: (item, job) for job in jobs for item in work_left(job, store) if item.key not in from_0_2}
     examples = {item.kind: (item, job) for item, job in work.values()}

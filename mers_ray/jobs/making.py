@@ -17,7 +17,9 @@ from mers_ray.data.decoded import Decoded, open_decoded, source_key
 from mers_ray.data.scenario import PRETRAINING, Scenario, scenario_key
 from mers_ray.identity.files import HashedFile, look_again
 from mers_ray.jobs.checks import check_against_data, check_pretrained_head, try_model
+from mers_ray.jobs.footprint import footprint
 from mers_ray.jobs.job import Job
+from mers_ray.jobs.placement import check_fits
 
 
 def make_jobs(plan: Plan, runs: Sequence[PlannedRun] | None = None) -> dict[Job, PlannedRun]:
@@ -64,6 +66,7 @@ def prepare(plan: Plan, jobs: dict[Job, PlannedRun]) -> None:
     for (_, image_shape, batch_size), run in trials.items():
         with located(plan.sweep, run.entries):
             try_model(run.config.model, image_shape, batch_size)
+    check_memory(plan, jobs)
     pretrained = {job.training_key(PRETRAINING): job for job in jobs if job.scenario.pretrain_classes}
     for job in pretrained.values():
         with located(plan.sweep, jobs[job].entries):
@@ -71,6 +74,12 @@ def prepare(plan: Plan, jobs: dict[Job, PlannedRun]) -> None:
     for part, run in _distinct_parts(jobs.values()):
         with located(plan.sweep, run.entries, part):
             part.prepare()
+
+
+def check_memory(plan: Plan, jobs: dict[Job, PlannedRun]) -> None:
+    for job, run in jobs.items():
+        with located(plan.sweep, run.entries):
+            check_fits(footprint(job), plan.resources)
 
 
 def _distinct_parts(runs: Iterable[PlannedRun]) -> Iterable[tuple[Component, PlannedRun]]:

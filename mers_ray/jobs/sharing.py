@@ -1,6 +1,5 @@
 """What a sweep's runs have in common. It all follows from each job's `shared_work`."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -34,17 +33,6 @@ def count_sharing(jobs: Iterable[Job]) -> Sharing:
             elif "training" in work.embedding.needs:
                 trainings.append(work.key)
     return Sharing(len(starts), len(set(trainings)), len(trainings))
-
-
-def in_running_order(jobs: Iterable[Job]) -> list[Job]:
-    """Jobs that start from the same first episode are spread apart, so that trials seldom wait for it."""
-    seen: Counter[str] = Counter()
-    turns = {}
-    for job in jobs:
-        first = job.training_key(job.scenario.all_episodes.start)
-        turns[job] = seen[first]
-        seen[first] += 1
-    return sorted(turns, key=turns.__getitem__)
 
 
 def stand_in_jobs(configs: Iterable[RunConfig]) -> Iterator[Job]:

@@ -1,5 +1,6 @@
 """Computing one embedding of an episode's training images, from nothing but what it declares."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from mers_ray.data.pixels import Pixels
 from mers_ray.embeddings.base import Embedding, EmbeddingContext
 from mers_ray.learner.config import RunConfig
 from mers_ray.store.checkpointer import Checkpointer
+from mers_ray.training.inference import true_fp32
 
 
 class EmbeddingError(ValueError):
@@ -32,7 +34,9 @@ def compute_embedding(
     embedding: Embedding, pixels: Pixels, indices: np.ndarray, given: dict[str, Any], checkpointer: Checkpointer
 ) -> dict[str, Any]:
     embedding, context = fresh_copy(embedding), EmbeddingContext(given, checkpointer)
-    with seeded_globals(given.get("seed", 0), "embedding"):
+    # One that trains may use TF32 for that, as the classifier does. Its `context.features` are true fp32 too.
+    precision = nullcontext() if "training" in given else true_fp32()
+    with seeded_globals(given.get("seed", 0), "embedding"), precision:
         chunks = pixels.chunks(indices) if embedding.each_image_alone else [pixels[indices]]
         vectors = torch.cat([_checked(embedding, images, embedding.embed(images, context)) for images in chunks])
     return {"vectors": normalize(vectors, dim=1), "flops": context.flops}

@@ -9,12 +9,12 @@ from torch import Tensor
 
 from mers_ray.common.randomness import seeded_globals
 from mers_ray.common.state import fresh_copy
-from mers_ray.data.pixels import to_float
+from mers_ray.data.pixels import Pixels
 from mers_ray.data.scenario import PRETRAINING, Scenario
 from mers_ray.learner.learner import Learner
 from mers_ray.learner.metrics import Evaluation
 from mers_ray.store.records import EpisodeRecord
-from mers_ray.training.inference import batches_of, evaluating
+from mers_ray.training.inference import evaluating, in_batches, true_fp32
 from mers_ray.training.state import require_finite
 
 
@@ -24,7 +24,7 @@ class Tested:
 
     labels: np.ndarray
     hits: np.ndarray  # whether each was classified rightly
-    scores: list[Tensor]  # in batches. Kept only if a metric needs them
+    scores: Tensor  # empty unless a metric needs them
 
 
 def evaluate(learner: Learner, episode: int, outcome: EpisodeRecord, matrix: list[list[float]]) -> None:
@@ -32,12 +32,16 @@ def evaluate(learner: Learner, episode: int, outcome: EpisodeRecord, matrix: lis
     scenario = learner.scenario
     seen = scenario.classes(episode).stop
     if scenario.classes_recur:
-        stream = [_test(learner, range(scenario.pretrain_classes, seen), seen)]
+        groups = [range(scenario.pretrain_classes, seen)]
     else:
-        stream = [_test(learner, scenario.classes(one), seen) for one in range(episode + 1)]
-        outcome.accuracy = [_percent([tested]) for tested in stream]
-    pretraining = [_test(learner, scenario.classes(PRETRAINING), seen)] if scenario.pretrain_classes else []
+        groups = [scenario.classes(one) for one in range(episode + 1)]
+    pretraining_groups = [scenario.classes(PRETRAINING)] if scenario.pretrain_classes else []
+    with true_fp32():
+        tested = _test(learner, groups + pretraining_groups, seen)
+    stream, pretraining = tested[: len(groups)], tested[len(groups) :]
 
+    if not scenario.classes_recur:
+        outcome.accuracy = [_percent([of_episode]) for of_episode in stream]
     if scenario.classes_recur or pretraining:
         outcome.pooled = {"stream": _percent(stream)}
     if pretraining:
@@ -53,38 +57,53 @@ def is_joint(scenario: Scenario) -> bool:
     return scenario.episodes == 1 and not scenario.classes_recur and not scenario.pretrain_classes
 
 
-def _test(learner: Learner, classes: range, seen: int) -> Tested:
+def _test(learner: Learner, groups: list[range], seen: int) -> list[Tested]:
+    """For each group of classes. All batches are queued on the device before the first result is read."""
     scenario, network, method = learner.scenario, learner.network, learner.method
-    indices = np.concatenate([scenario.test[label] for label in classes])
-    labels = np.repeat(classes, [len(scenario.test[label]) for label in classes])
-    predictions, kept = [], []
-    with seeded_globals(learner.config.seed, "evaluation"), evaluating(network), evaluating(method.state):
-        for images in batches_of(scenario.test_split.images, indices, learner.pixels.device):
-            scores = method.predict(network, to_float(images))
-            if scores.ndim != 2 or len(scores) != len(images) or scores.shape[1] < seen:
-                raise ValueError(
-                    f"predict() of the method '{method.name}' has to give {len(images)} images a score for each of "
-                    f"{seen} classes, and gave the shape {tuple(scores.shape)}"
-                )
-            scores = scores[:, :seen].float()
-            require_finite(scores.amax(dim=1))  # a score of −∞ only rules a class out
-            predictions.append(scores.argmax(dim=1).cpu().numpy())
-            if learner.config.metrics:
-                kept.append(scores.cpu())
-    return Tested(labels, np.concatenate(predictions) == labels, kept)
+    pixels = Pixels(scenario.test_split.images, learner.pixels.device)
+
+    def predict(images: Tensor) -> Tensor:
+        scores = method.predict(network, images)
+        if scores.ndim != 2 or len(scores) != len(images) or scores.shape[1] < seen:
+            raise ValueError(
+                f"predict() of the method '{method.name}' has to give {len(images)} images a score for each of "
+                f"{seen} classes, and gave the shape {tuple(scores.shape)}"
+            )
+        return scores[:, :seen].float()
+
+    images_of_groups = [pixels.chunks(np.concatenate([scenario.test[label] for label in group])) for group in groups]
+    best_scores, predictions, kept = [], [], []
+    for chunks in images_of_groups:
+        with seeded_globals(learner.config.seed, "evaluation"), evaluating(network), evaluating(method.state):
+            for images in chunks:
+                for scores in in_batches(predict, images):
+                    best_scores.append(scores.amax(dim=1))
+                    predictions.append(scores.argmax(dim=1))
+                    if learner.config.metrics:
+                        kept.append(scores)
+    require_finite(torch.cat(best_scores))  # a score of −∞ only rules a class out
+
+    all_predictions, tested, start = torch.cat(predictions).cpu().numpy(), [], 0
+    all_scores = torch.cat(kept).cpu() if kept else torch.zeros(0, seen)
+    for group in groups:
+        labels = np.repeat(group, [len(scenario.test[label]) for label in group])
+        rows = slice(start, start + len(labels))
+        tested.append(Tested(labels, all_predictions[rows] == labels, all_scores[rows]))
+        start = rows.stop
+    return tested
 
 
 def _measure(learner: Learner, episode: int, tested: list[Tested], matrix: list[list[float]]) -> dict[str, float]:
     values = {}
     for metric in learner.config.metrics:
         evaluation = Evaluation(
-            scores=torch.cat([batch for part in tested for batch in part.scores]),
+            scores=torch.cat([part.scores for part in tested]),
             labels=torch.from_numpy(np.concatenate([part.labels for part in tested])),
             arrivals=torch.from_numpy(learner.scenario.class_arrivals(episode)),
             matrix=[list(row) for row in matrix],
             network=learner.network,
         )
-        with seeded_globals(learner.config.seed, "metric"), evaluating(learner.network):
+        with seeded_globals(learner.config.seed, "metric"), evaluating(learner.network), true_fp32():
             value = float(fresh_copy(metric).measure(evaluation))
         if math.isfinite(value):  # NaN stands for no value, as forgetting has none after one episode
             values[metric.name] = value

@@ -72,12 +72,14 @@ class Trainer:
             numbers = range(epoch * steps_per_epoch, min((epoch + 1) * steps_per_epoch, self.steps))
             with seeded_globals(dropout_seed, epoch):
                 epoch_draws = self.draw(self.plan.choose(epoch, self.steps), len(numbers))
+                state.read_loss()
                 for number, draws in zip(numbers, self.feed(epoch_draws), strict=True):
                     state.scale_lr(self.lr_factor(number))
                     step(draws)
                     checkpointer.report((number + 1) / self.steps)
             state.end_epoch(len(numbers))
             checkpointer.save_if_due(lambda: state.snapshot() if self.learner.can_be_saved else None)
+        state.read_loss()
 
         hook_flops = self._hook_flops + self.learner.call_hook("after_training", self.episode)
         return Spent(self.steps, self.step_cost.total * self.steps + hook_flops, self.scoring_flops * self.steps)

@@ -9,6 +9,7 @@ from mers_ray.budgeted.scoring import Drawn, ScoringSampler
 from mers_ray.common.randomness import seeded_globals, stream
 from mers_ray.methods.batches import BatchPlan, Chosen
 from mers_ray.methods.inputs import Episode
+from mers_ray.training.state import require_finite
 
 MOST_IMAGES_IN_A_ROUND = 50_000  # a round takes an epoch's place: a snapshot can be saved after it
 
@@ -51,6 +52,7 @@ class SampledBatches(BatchPlan):
 
     def _best(self, sampler: ScoringSampler, count: int, rng: np.random.Generator) -> np.ndarray:
         drawn = self._to_score(self._draw(sampler.candidates * count, rng), rng)
+        require_finite(self._episode.network.head.weight)  # the last round's loss has not been read yet
         kept = checked_positions(sampler, sampler.keep(drawn, count), count, len(drawn.indices))
         return rng.permutation(drawn.indices[kept])
 

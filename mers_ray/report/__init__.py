@@ -1,10 +1,33 @@
 """A sweep's tables, statistics and figures. These names are the interface for notebooks and scripts."""
 
-from mers_ray.report.comparisons import compare, split_gain
-from mers_ray.report.paper import against_paper
-from mers_ray.report.results import Results, load
-from mers_ray.report.searches import trials
-from mers_ray.report.spending import costs
-from mers_ray.report.tables import cells, paper_table
+from typing import TYPE_CHECKING
+
+from mers_ray.common.imports import lazy_names
+
+if TYPE_CHECKING:
+    from mers_ray.report.comparisons import compare, split_gain
+    from mers_ray.report.paper import against_paper
+    from mers_ray.report.results import Results, load
+    from mers_ray.report.searches import trials
+    from mers_ray.report.spending import costs
+    from mers_ray.report.tables import cells, paper_table
 
 __all__ = ["Results", "against_paper", "cells", "compare", "costs", "load", "paper_table", "split_gain", "trials"]
+
+# Importing them takes seconds, which `--help` should not wait for.
+_MODULES = {
+    "Results": "results",
+    "against_paper": "paper",
+    "cells": "tables",
+    "compare": "comparisons",
+    "costs": "spending",
+    "load": "results",
+    "paper_table": "tables",
+    "split_gain": "comparisons",
+    "trials": "searches",
+}
+__getattr__ = lazy_names(__name__, _MODULES)
+
+
+def __dir__() -> list[str]:
+    return __all__

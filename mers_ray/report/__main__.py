@@ -5,11 +5,6 @@ import sys
 from collections.abc import Sequence
 
 from mers_ray.cli.command import FINISHED, exit_code, path_argument
-from mers_ray.cli.terminal import command_line
-from mers_ray.report.comparisons import compare
-from mers_ray.report.overview import forms_lines
-from mers_ray.report.results import load
-from mers_ray.report.writer import write_report
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,6 +16,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _report(arguments: argparse.Namespace) -> int:
+    from mers_ray.cli.terminal import command_line
+    from mers_ray.report.comparisons import compare
+    from mers_ray.report.overview import forms_lines
+    from mers_ray.report.results import load
+    from mers_ray.report.writer import write_report
+
     results = load(arguments.folder)
     page = write_report(results, arguments.baseline)
     print(f"{len(results.finished):,} of {len(results.runs):,} runs have finished. The report is {page}")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from mers_ray.common.paths import expand_home
 from mers_ray.results.metrics import METRICS, own_metrics
 from mers_ray.results.names import arm_name, full_arm_name, is_bound, table_name
 from mers_ray.results.outcome import PROVENANCE, Outcome
@@ -66,7 +67,7 @@ def load(folder: str | Path, tracking_uri: str | None = None) -> Results:
     if tracking_uri is not None:
         tracked = read_tracked(str(folder), tracking_uri)
         return assemble(tracked.run_list, None, tracked.outcomes, tracked.searches)
-    folder = Path(folder).expanduser()
+    folder = expand_home(folder)
     run_list, store = read_run_list(folder), Store(output_folder(folder))
     return assemble(run_list, folder, read_outcomes(store, run_list), run_list.searches(store))
 

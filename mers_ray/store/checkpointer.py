@@ -42,6 +42,13 @@ class Checkpointer:
         return state
 
     def save_if_due(self, make_snapshot: Callable[[], dict[str, Any] | None]) -> None:
-        if self._snapshot and time.monotonic() - self._saved >= SNAPSHOT_SECONDS and (snapshot := make_snapshot()):
-            write_tensors(self._snapshot, {**snapshot, **self.stamp(), "seconds": self.seconds})
-            self._saved = time.monotonic()
+        if time.monotonic() - self._saved >= SNAPSHOT_SECONDS:
+            self.save(make_snapshot)
+
+    def save(self, make_snapshot: Callable[[], dict[str, Any] | None]) -> bool:
+        """Returns whether there was a snapshot to save, and a place for it."""
+        if not self._snapshot or not (snapshot := make_snapshot()):
+            return False
+        write_tensors(self._snapshot, {**snapshot, **self.stamp(), "seconds": self.seconds})
+        self._saved = time.monotonic()
+        return True

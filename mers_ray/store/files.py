@@ -13,8 +13,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-import torch
-
 from mers_ray.common.errors import InputError
 
 FORMAT = 3
@@ -48,6 +46,8 @@ def write_json(path: Path, content: dict[str, Any], durable: bool = True) -> Non
 
 
 def write_tensors(path: Path, content: dict[str, Any]) -> None:
+    import torch  # here, so that `status`, `ui` and `report` start without it
+
     packed = io.BytesIO()  # writing by itself, torch would turn a full disk into an obscure RuntimeError
     torch.save({"format": FORMAT, **content}, packed)
     with atomic_write(path) as file:
@@ -68,6 +68,8 @@ def read_json(path: Path) -> dict[str, Any] | None:
 
 def read_tensors(path: Path) -> dict[str, Any] | None:
     """As `read_json`."""
+    import torch
+
     try:
         file = path.open("rb")
     except FileNotFoundError:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from filelock import BaseFileLock, FileLock, Timeout
 
 from mers_ray.common.errors import InputError
@@ -57,7 +56,7 @@ class Store:
 
     def save_projections(self, run_id: str, episode: int, embeddings: dict[str, np.ndarray]) -> None:
         if embeddings:
-            points = {name: torch.from_numpy(projection(vectors)) for name, vectors in embeddings.items()}
+            points = {name: projection(vectors) for name, vectors in embeddings.items()}
             write_tensors(self._file(run_id, f"projection{episode + 1}.pt"), {"points": points})
 
     def projections(self, run_id: str, episode: int) -> dict[str, np.ndarray]:

@@ -2,12 +2,13 @@
 
 import io
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from PIL import Image
 
-from mers_ray.common.randomness import seeded_globals
+if TYPE_CHECKING:
+    from torch import Tensor
 
 SHEET_CLASSES, SHEET_EXEMPLARS, SHEET_TILE = 10, 8, 32
 
@@ -26,8 +27,12 @@ def exemplar_sheet(exemplars: Sequence[np.ndarray], read: Callable[[np.ndarray],
     return content.getvalue()
 
 
-def projection(vectors: np.ndarray) -> np.ndarray:
+def projection(vectors: np.ndarray) -> "Tensor":
     """The first two principal components, in float16."""
+    import torch
+
+    from mers_ray.common.randomness import seeded_globals
+
     with seeded_globals(0, "projection"):
         scores, lengths, _ = torch.pca_lowrank(torch.from_numpy(vectors), q=min(8, *vectors.shape), niter=4)
-    return torch.nn.functional.pad(scores * lengths, (0, 2))[:, :2].half().numpy()
+    return torch.nn.functional.pad(scores * lengths, (0, 2))[:, :2].half()

@@ -86,6 +86,15 @@ def _graphed(step: StepFunction, state: TrainingState, first: Draws, second: Dra
     """Capture `step` on the draws `first`, and check its replay on `second` at another learning rate."""
     if not all(isinstance(group["lr"], Tensor) for group in state.optimizer.param_groups):
         raise NotReplayableError("the optimizer is neither fused nor capturable, so a graph would freeze its rate")
+
+    def outcome_of(candidate: StepFunction) -> dict[str, Tensor]:
+        with state.undone():
+            state.scale_lr(CHECK_LR_FACTOR)
+            candidate(second)
+            return _flat(state)
+
+    # The eager step goes first. Once the graph holds its memory, that step would need as much again.
+    before, eager = _flat(state), outcome_of(step)
     with state.undone():
         state.scale_lr(CAPTURE_LR_FACTOR)
         random_state, layouts = _host_random_state(), [one.layout() for one in state.states]
@@ -100,13 +109,7 @@ def _graphed(step: StepFunction, state: TrainingState, first: Draws, second: Dra
             first[name].copy_(tensor)
         replay()
 
-    before, outcomes = _flat(state), []
-    for candidate in step, replayed:
-        with state.undone():
-            state.scale_lr(CHECK_LR_FACTOR)
-            candidate(second)
-            outcomes.append(_flat(state))
-    eager, graph = outcomes
+    graph = outcome_of(replayed)
     for kind in before:
         if not (graph[kind] - eager[kind]).norm() <= TOLERANCE * (eager[kind] - before[kind]).norm():
             raise NotReplayableError(f"the graph's replay gave other {kind} than the eager step")

@@ -11,8 +11,9 @@ from mers_ray.common.errors import SettingError, suggest
 from mers_ray.common.randomness import seeded_globals
 from mers_ray.common.registry import Component
 from mers_ray.common.settings import Usage
+from mers_ray.training.inference import LARGEST_SMALL_IMAGE
 
-LARGEST_SMALL_IMAGE = 64
+USUAL_MODELS = ("resnet18", "resnet34", "resnet50")  # known without the seconds that importing timm takes
 WORDNET_ID = re.compile(r"n\d{8}")
 PLAIN_RESNET = re.compile(r"resnet\d+|wide_resnet\d+_2|resnext\d+_\d+x\d+d")
 
@@ -35,9 +36,17 @@ class Model(Component):
     def is_pretrained(self) -> bool:
         return False
 
+    @property
+    def is_from_a_hub(self) -> bool:
+        return self.name.startswith(("hf-hub:", "hf_hub:"))
+
     def from_scratch(self) -> Self:
         """For self-supervised training."""
         return self
+
+    def without_weights(self) -> "Model":
+        """A model of the same size that needs no download, to measure a run's memory on."""
+        return self.from_scratch()
 
     def pretrained_head(self, class_names: Sequence[str]) -> dict[str, Tensor] | None:
         """The `weight` and `bias` of a classifier of these classes, if the model comes with one."""
@@ -68,6 +77,9 @@ class TimmModel(Model):
 
     def from_scratch(self) -> Self:
         return self.model_copy(update={"pretrained": False})
+
+    def without_weights(self) -> Model:
+        return _TimmArchitecture(name=self.name) if self.pretrained else self
 
     def normalisation(self, body: Any) -> tuple[Sequence[float], Sequence[float]]:
         if self.pretrained:
@@ -120,11 +132,19 @@ class TimmModel(Model):
         return body
 
 
+class _TimmArchitecture(TimmModel):
+    """As timm builds it for its pretrained weights, so with timm's own stem."""
+
+    @property
+    def is_adapted(self) -> bool:
+        return False
+
+
 def check_timm_name(key: str, name: str) -> None:
+    if ":" in name or name in USUAL_MODELS:  # `hf-hub:…` and `local-dir:…` are not in timm's list
+        return
     import timm
 
-    if ":" in name:  # `hf-hub:…` and `local-dir:…` are not in timm's list
-        return
     tagged = timm.list_pretrained(f"{name.partition('.')[0]}.*") if "." in name else []
     if tagged and name not in tagged:
         raise SettingError(key, f"timm has no weights '{name}'. {suggest(name, tagged)}")

@@ -27,7 +27,7 @@ def convolutions_of(model: Model, image_shape: tuple[int, ...], code: str | None
     """`code` is that of a model from a plug-in or a folder. Nothing is downloaded."""
     if code is None and UNGROUPED_RESNET.fullmatch(model.name.partition(".")[0]):
         return Convolutions()  # known without the seconds that importing timm takes
-    if model.name.startswith(("hf-hub:", "hf_hub:")):
+    if model.is_from_a_hub:
         return Convolutions(has_groups=True)  # it may have, and only a download would tell
     key = repr(model.from_scratch()), image_shape, code
     if key not in _found:

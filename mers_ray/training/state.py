@@ -31,6 +31,7 @@ class TrainingState:
         self.lr = torch.tensor(lr, device=device)  # that of the step under way
         self.loss_sum = torch.zeros((), device=device)  # a tensor, so that adding to it does not wait for the device
         self.epoch_losses: list[float] = []
+        self._unread_steps = 0  # of an epoch whose loss is still in `loss_sum`
         self._full_rates = [float(group["lr"]) for group in optimizer.param_groups]
         self._full_lr = lr
         # A graph can change a rate only if it is a tensor, and only these kinds of optimiser take one on a GPU.
@@ -47,13 +48,22 @@ class TrainingState:
                 group["lr"].fill_(full_rate * factor)
 
     def end_epoch(self, steps: int) -> None:
-        self.epoch_losses.append(self.loss_sum.item() / steps)
+        """It does not wait for the device, so the host can draw the next epoch while the last steps still run."""
+        self._unread_steps = steps
+
+    def read_loss(self) -> None:
+        """Wait for the epoch that has ended, if there is one. Call it before the next step, and after the last."""
+        if not self._unread_steps:
+            return
+        self.epoch_losses.append(self.loss_sum.item() / self._unread_steps)
+        self._unread_steps = 0
         self.loss_sum.zero_()
         if not math.isfinite(self.epoch_losses[-1]):
             raise DivergedError(f"the loss is not finite in epoch {len(self.epoch_losses)}. Lower the learning rate.")
 
     def snapshot(self) -> dict[str, Any]:
         """Between two epochs."""
+        self.read_loss()
         modules = {name: module.state_dict() for name, module in self.modules.items()}
         return {**modules, "optimizer": self.optimizer.state_dict()["state"], "losses": self.epoch_losses}
 

@@ -100,7 +100,9 @@ def test_a_folder_made_in_bf16_is_still_finished_on_a_machine_without_it(tmp_pat
     finish(job_of(tmp_path, {"seed": 2}), out)
     path = write_sweep(tmp_path, {"train": {"precision": "auto"}}, grid=grid)
     for has_bf16 in False, True:
-        monkeypatch.setattr("mers_ray.sweep.this_machine", lambda bf16=has_bf16: replace(MACHINE, cpu_bf16=bf16))
+        monkeypatch.setattr(
+            "mers_ray.driver.sweep_command.this_machine", lambda bf16=has_bf16: replace(MACHINE, cpu_bf16=bf16)
+        )
         assert run_sweep(path, out, "--dry-run") == 0
         assert "3 runs, 3 finished, 0 to do" in capfd.readouterr().out
         assert run_sweep(path, out) == 0

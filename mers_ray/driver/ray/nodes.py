@@ -1,5 +1,6 @@
 """Asking the nodes of a joined cluster what they have and what they can see."""
 
+import os
 import socket
 import uuid
 from collections.abc import Callable, Sequence
@@ -9,42 +10,65 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import ray
+from filelock import FileLock
 from ray.exceptions import RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from mers_ray.common.errors import InputError, one_line
 from mers_ray.common.hardware import Hardware, this_machine
+from mers_ray.common.locks import ADVICE, is_locked, require_locks
 from mers_ray.jobs.making import JobSpec
 
 T = TypeVar("T")
 
 
 def cluster_hardware() -> list[Hardware]:
-    """With the CPUs and GPUs that Ray was told of, which may be fewer than the nodes have."""
-    machines = _on_each_node(this_machine, with_gpus=True)
-    if not machines:
+    """What Ray was told of each node, but no more than the node's job may use."""
+    answers = _on_each_node(lambda: (this_machine(), os.cpu_count() or 1), with_gpus=True)
+    if not answers:
         raise InputError("--address: the cluster has no node with CPUs. Start a worker node first.")
-    return [
-        replace(machine, cpus=int(node["Resources"]["CPU"]), gpus=int(node["Resources"].get("GPU", 0)))
-        for node, machine in machines
-    ]
+    machines = []
+    for node, (machine, cores) in answers:
+        declared = node["Resources"]
+        cpus = int(declared["CPU"])
+        if cpus <= cores:  # Ray counts all cores, whatever the affinity. More than that is the user's own choice
+            cpus = min(cpus, machine.cpus)
+        memory = min(int(declared["memory"]), machine.memory)
+        machines.append(replace(machine, cpus=cpus, memory=memory, gpus=int(declared.get("GPU", 0))))
+    return machines
+
+
+def ray_knows_the_limits(machines: Sequence[Hardware]) -> bool:
+    """If not, Ray would start more trials than these machines have room for."""
+    nodes = [node["Resources"] for node in _working_nodes()]
+    return all(
+        max(declared[resource] for declared in nodes) <= max(getattr(machine, field) for machine in machines)
+        for resource, field in (("CPU", "cpus"), ("memory", "memory"))
+    )
 
 
 def check_nodes(out: Path, specs: Sequence[JobSpec]) -> None:
-    """Refuse a node that does not share the output folder, or that would see other data or code."""
+    """Refuse a node that does not share the output folder and its locks, or that would see other data or code."""
     marker = out.resolve() / f".visible-{uuid.uuid4().hex}"
-    marker.touch()
     try:
-        _on_each_node(partial(_look, marker, specs))
+        with FileLock(marker):
+            _on_each_node(partial(_look, marker, specs))
     finally:
-        marker.unlink()
+        marker.unlink(missing_ok=True)
 
 
 def _look(marker: Path, specs: Sequence[JobSpec]) -> None:
     if not marker.exists():
         raise InputError(f"it cannot see {marker.parent}. Put --out on storage that all nodes share.")
+    require_locks(marker.parent, "--out")
+    if not is_locked(marker):
+        raise InputError(f"it does not see the locks that other nodes hold in {marker.parent}. {ADVICE}")
     for spec in specs:
         spec.job()
+
+
+def _working_nodes() -> list[dict[str, Any]]:
+    return [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
 
 
 def _on_each_node(function: Callable[[], T], with_gpus: bool = False) -> list[tuple[dict[str, Any], T]]:
@@ -55,7 +79,7 @@ def _on_each_node(function: Callable[[], T], with_gpus: bool = False) -> list[tu
             problem = str(error) if isinstance(error, InputError) else one_line(error)
             raise InputError(f"({socket.gethostname()}): {problem}") from None
 
-    nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+    nodes = _working_nodes()
     # A fresh process each time, since one loads a plug-in only once.
     task = ray.remote(max_calls=1)(call)
     environment = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}} if with_gpus else {}

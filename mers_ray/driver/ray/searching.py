@@ -3,7 +3,7 @@
 Restored, ASHA forgets its rungs and a seeded Optuna repeats its first points. So both are rebuilt from the store.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,21 +11,23 @@ import numpy as np
 import optuna
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
-from ray.tune.search import Searcher
 from ray.tune.search.optuna import OptunaSearch
 
 from mers_ray.common.randomness import derive_seed
+from mers_ray.driver.ray.queue import QueuedRun
 from mers_ray.driver.search.space import Range
 from mers_ray.driver.search.state import Search
+from mers_ray.jobs.footprint import footprint
 from mers_ray.jobs.job import Job
 from mers_ray.jobs.making import spec_of
+from mers_ray.jobs.placement import room_for
 from mers_ray.store.records import TrialRecord
 
 FIRST_RUNG = 2  # after the first episode, all settings of selector and buffer still tie
 RANDOM_TRIALS = 10  # before Optuna's model takes over
 
 
-class Searches(Searcher):
+class Searches:
     """Hands out the searches' trials in turn, so that each has few under way and learns from the others."""
 
     def __init__(
@@ -34,38 +36,24 @@ class Searches(Searcher):
         on_new: Callable[[Search, Job], None],
         on_end: Callable[[Search, TrialRecord], None],
     ) -> None:
-        super().__init__(metric="episode", mode="max")
-        self._queue, self._on_new, self._on_end = list(searches), on_new, on_end
-        self.running: dict[str, tuple[Search, TrialRecord]] = {}
-        self._episodes: dict[str, int] = {}
+        self._turns, self._on_new, self._on_end = list(searches), on_new, on_end
+        self.handed_out: list[tuple[Search, TrialRecord]] = []  # by their number in the queue
 
-    def suggest(self, trial_id: str) -> Any:
-        while self._queue:
-            search = self._queue.pop(0)
+    def __iter__(self) -> Iterator[QueuedRun]:
+        while self._turns:
+            search = self._turns.pop(0)
             if found := search.next_trial(draw):
-                self._queue.append(search)
-                self.running[trial_id] = search, found[0]
-                self._on_new(search, found[1])
-                return {"spec": spec_of(found[1], search.cell.plan), "metric": search.record.metric}
-        return Searcher.FINISHED
+                (trial, job), plan = found, search.cell.plan
+                self._turns.append(search)
+                self.handed_out.append((search, trial))
+                self._on_new(search, job)
+                yield QueuedRun(spec_of(job, plan), room_for(footprint(job), plan.resources), search.record.metric)
 
-    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        self._episodes[trial_id] = result["episode"]
-
-    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        self._episodes[trial_id] = max(self._episodes.get(trial_id, 0), (result or {}).get("episode", 0))
-
-    def end(self, trial_id: str) -> None:
+    def end(self, run: QueuedRun) -> None:
         """Once the store has the trial's outcome, a failure included."""
-        search, trial = self.running.pop(trial_id)
-        search.end_trial(trial, self._episodes.pop(trial_id, 0))
+        search, trial = self.handed_out[run.number]
+        search.end_trial(trial, run.episodes)
         self._on_end(search, trial)
-
-    def save(self, checkpoint_path: str) -> None:
-        """The store has the state."""
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {}
 
 
 class AshaForEachSearch(FIFOScheduler):
@@ -75,7 +63,7 @@ class AshaForEachSearch(FIFOScheduler):
         self._schedulers = {search: restored_asha(search) for search in searches}
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        search, record = self._searcher.running[trial.trial_id]
+        search, record = self._searcher.handed_out[trial.config["number"]]
         scheduler = self._schedulers[search]
         return judge(scheduler, record, result["episode"], result["score"]) if scheduler else self.CONTINUE
 

@@ -8,15 +8,19 @@ import os
 import secrets
 import signal
 import site
+import socket
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mers_ray.common.errors import InputError, one_line
-from mers_ray.common.hardware import Hardware
+
+if TYPE_CHECKING:
+    from mers_ray.common.hardware import Hardware
 
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -29,10 +33,15 @@ QUIET = {
     "TUNE_GLOBAL_CHECKPOINT_S": "86400",  # a sweep resumes from the store, never from Tune's state
 }
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+# Ray would start a worker for each CPU, and then not use them, since ours have an environment of their own.
+NO_SPARE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
+USERS_HOME = "MERS_RAY_USERS_HOME"
+LONGEST_TEMPORARY_FOLDER = 35  # bytes. Ray's sockets lie 70 below it, and a socket's whole path may have 107
+JOINING_SECONDS = 300
 
 
 @contextmanager
-def local_ray(machine: Hardware) -> Iterator[None]:
+def local_ray(machine: "Hardware") -> Iterator[None]:
     """Start a private Ray on this machine. Inside another such block, share that one."""
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield
@@ -47,6 +56,7 @@ def local_ray(machine: Hardware) -> Iterator[None]:
                     _node_ip_address="127.0.0.1",
                     num_cpus=machine.cpus,
                     num_gpus=machine.gpus,
+                    _memory=machine.memory,
                     runtime_env=workers,
                 )
             yield
@@ -55,15 +65,20 @@ def local_ray(machine: Hardware) -> Iterator[None]:
 
 
 @contextmanager
-def joined_ray(address: str) -> Iterator[None]:
+def joined_ray(address: str, nodes: int | None = None) -> Iterator[None]:
+    """With `nodes`, the cluster may still be starting."""
     if address.strip().lower() == "local":
         raise InputError("--address local: leave --address out, and a private Ray starts on this machine.")
     os.environ.update(QUIET)
+    _shorten_temporary_folder()
+    if nodes and ":" in address:
+        wait_for_head(address)
     try:
         try:
-            _init(address=address)
+            _init(address=address, runtime_env={"worker_process_setup_hook": f"{__name__}.restore_home"})
         except Exception as error:
             raise InputError(f"--address {address}: could not join a Ray cluster ({one_line(error)})") from error
+        _wait_for_nodes(nodes or 0)
         yield
     finally:
         _shut_down()
@@ -74,17 +89,68 @@ def private_start(home: Path) -> Iterator[None]:
     """Ray processes started in this block stay on loopback. `home` has to outlive them."""
     if "ray" in sys.modules and not LOOPBACK_ONLY.items() <= os.environ.items():
         raise RuntimeError("Ray was imported too early to be kept on loopback. Import it after this start.")
-    # With a cluster config in its home, Ray does not ask which cloud it is in.
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
-    # Python and Ray would otherwise look for these two under HOME, which differs between the processes.
-    os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
+    os.environ.update(LOOPBACK_ONLY)
+    # Ray would otherwise look for its token under HOME, which differs between the processes.
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    with without_cloud_queries(home):
+        yield
+
+
+@contextmanager
+def without_cloud_queries(home: Path) -> Iterator[None]:
+    """For starting Ray processes. With a cluster config in its home, Ray does not ask which cloud it is in."""
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())  # Python would look for it under the new HOME
+    _shorten_temporary_folder()
     real_home = str(Path.home())
-    os.environ.update(QUIET | LOOPBACK_ONLY, HOME=str(home))
+    os.environ.update(QUIET | NO_SPARE_WORKERS | {"HOME": str(home), USERS_HOME: real_home})
     try:
         yield
     finally:
         os.environ["HOME"] = real_home
+
+
+def restore_home() -> None:
+    """In each worker of a joined cluster. If `mers_ray.node` started it, HOME is not yet the user's."""
+    if USERS_HOME in os.environ:
+        os.environ["HOME"] = os.environ[USERS_HOME]
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not host or not port.isdecimal() or not 0 < int(port) < 2**16:
+        raise InputError(f"write the head's address as HOST:PORT, such as node01:6379, and not as '{address}'.")
+    return host, int(port)
+
+
+def wait_for_head(address: str) -> str:
+    """Returns the IP address by which the head knows this machine."""
+    deadline = time.monotonic() + JOINING_SECONDS
+    while True:
+        try:
+            with socket.create_connection(split_address(address), timeout=10) as connection:
+                return connection.getsockname()[0]
+        except OSError as error:
+            if isinstance(error, socket.gaierror) or time.monotonic() > deadline:
+                raise InputError(f"no Ray head answers at {address} ({one_line(error)}).") from error
+            time.sleep(1)
+
+
+def _wait_for_nodes(wanted: int) -> None:
+    import ray
+
+    deadline = time.monotonic() + JOINING_SECONDS
+    while (alive := sum(node["Alive"] for node in ray.nodes())) < wanted:
+        if time.monotonic() > deadline:
+            raise InputError(f"--nodes: only {alive} of {wanted} nodes have joined in {JOINING_SECONDS} s.")
+        time.sleep(1)
+
+
+def _shorten_temporary_folder() -> None:
+    """A batch job's TMPDIR is often too long for Ray's sockets."""
+    folder = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or ""
+    if len(os.fsencode(folder)) > LONGEST_TEMPORARY_FOLDER:
+        os.environ["RAY_TMPDIR"] = "/tmp"
 
 
 def _init(**options: Any) -> None:
@@ -93,6 +159,8 @@ def _init(**options: Any) -> None:
     on_terminate = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(**options)
+    except SystemExit as error:  # from Ray's handler of SIGTERM
+        raise KeyboardInterrupt from error
     finally:
         signal.signal(signal.SIGTERM, on_terminate)  # Ray puts in its own
 

@@ -5,36 +5,37 @@ import logging
 import math
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ray
 from ray import tune
+from ray.tune.schedulers import TrialScheduler
 
 from mers_ray.common.errors import is_disk_full
 from mers_ray.config.planner import Plan
-from mers_ray.driver.ray.selector_actor import GPU_SHARE, start_selector_actor
+from mers_ray.driver.ray.queue import QueuedRun, RunQueue
+from mers_ray.driver.ray.selector_pool import start_selector_pool
 from mers_ray.driver.ray.trainable import RunTrainable
-from mers_ray.jobs.making import JobSpec
 from mers_ray.jobs.running import record_failure
 from mers_ray.store.folder import Store
 
-RETRIES_AFTER_A_CRASH = 3
+GPU_STEPS = 10_000  # Ray counts a GPU in so many parts
 
 
 @dataclass(frozen=True)
 class Listeners:
-    """Each is called with Tune's id of the trial, and the run's id."""
-
-    started: Callable[[str, str], None]
-    ended: Callable[[str, str], None]
+    started: Callable[[str], None]  # with the run's id
+    retried: Callable[[str, str], None]  # with the run's id, and why
+    ended: Callable[[QueuedRun], None]
 
 
 class _Events(tune.Callback):
-    def __init__(self, specs: Sequence[JobSpec], store: Store, listeners: Listeners) -> None:
-        self._specs, self._store, self._listeners = specs, store, listeners
+    def __init__(self, queue: RunQueue, store: Store, listeners: Listeners) -> None:
+        self._queue, self._store, self._listeners = queue, store, listeners
         self._ended: list[tuple[Any, bool]] = []
 
     def __getstate__(self) -> dict[str, Any]:
@@ -42,7 +43,7 @@ class _Events(tune.Callback):
         return {}
 
     def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        self._listeners.started(trial.trial_id, self._run_id(trial))
+        self._listeners.started(trial.config["spec"].run_id)
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         self._ended.append((trial, False))
@@ -56,48 +57,61 @@ class _Events(tune.Callback):
             trial, has_crashed = self._ended.pop(0)
             if trial.last_result.get("disk_full"):
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            run = self._queue.under_way[trial.config["number"]]
+            run.episodes = max(run.episodes, trial.last_result.get("episode", 0))
             if has_crashed:
                 error = trial.get_error() or RuntimeError("its process ended. The sweep's log may say why.")
-                record_failure(self._store, self._run_id(trial), getattr(error, "cause", None) or error)
-            self._listeners.ended(trial.trial_id, self._run_id(trial))
+                error = getattr(error, "cause", None) or error
+                if why := self._queue.try_again(run, error):
+                    self._listeners.retried(run.spec.run_id, why)
+                    continue
+                record_failure(self._store, run.spec.run_id, error)
+            self._queue.end(run)
+            self._listeners.ended(run)
 
     def on_experiment_end(self, trials: Any, **info: Any) -> None:
         self.on_step_end(0, trials)
 
-    def _run_id(self, trial: Any) -> str:
-        return (trial.config.get("spec") or self._specs[trial.config["index"]]).run_id
+
+def _request(cpus: int, config: dict[str, Any]) -> tune.PlacementGroupFactory:
+    room = config["room"]
+    gpus = math.floor(room.gpus * GPU_STEPS + 1e-6) / GPU_STEPS  # rounded down, so that the shares fit into one GPU
+    return tune.PlacementGroupFactory([{"CPU": cpus, "GPU": gpus, "memory": room.memory}])
 
 
 def run_on_tune(
-    plan: Plan, out: Path, at_once: int | None, listeners: Listeners, specs: Sequence[JobSpec] = (), **search: Any
+    plan: Plan,
+    out: Path,
+    runs: Iterable[QueuedRun],
+    slots: Sequence[float],
+    listeners: Listeners,
+    scheduler: TrialScheduler | None = None,
 ) -> None:
-    """Run `specs`, or what a `search_alg` suggests. Returns once all have ended; the store says how.
+    """Returns once all runs have ended; the store says how.
 
     It is a fresh Tuner each time, because `Tuner.restore` ignores added runs and skips failed ones.
     """
-    resources = plan.resources
-    actor = start_selector_actor(plan.sweep.plugins, resources)
-    # Trials leave room for the actor, or a whole-GPU trial would wait for ever. Ray counts in steps of 1e-4.
-    gpus = math.floor(resources.gpus * (1 - GPU_SHARE) * 1e4 + 1e-6) / 1e4
-    trainable = tune.with_parameters(RunTrainable, specs=specs, out=out.resolve(), resources=resources, actor=actor)
+    cpus, queue = plan.resources.cpus, RunQueue(runs, slots, plan.resources)
+    pool = start_selector_pool(plan.sweep.plugins, cpus)
+    trainable = tune.with_parameters(RunTrainable, out=out.resolve(), threads=cpus, pool=pool)
     # It would warn, for each trial, of the log files that `start` has turned off.
     logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
     try:
         with tempfile.TemporaryDirectory(prefix="mers-ray-tune-", ignore_cleanup_errors=True) as scratch:
             tune.Tuner(
-                tune.with_resources(trainable, {"cpu": resources.cpus, "gpu": gpus}),
-                param_space={"index": tune.grid_search(list(range(len(specs))))} if specs else {},
+                tune.with_resources(trainable, partial(_request, cpus)),
                 tune_config=tune.TuneConfig(
                     reuse_actors=True,
-                    max_concurrent_trials=at_once,
+                    max_concurrent_trials=len(slots),
                     trial_dirname_creator=lambda trial: trial.trial_id,
-                    **search,
+                    search_alg=queue,
+                    scheduler=scheduler,
+                    num_samples=-1,
                 ),
                 run_config=tune.RunConfig(
                     storage_path=scratch,
                     verbose=0,
-                    callbacks=[_Events(specs, Store(out), listeners)],
-                    failure_config=tune.FailureConfig(max_failures=RETRIES_AFTER_A_CRASH),
+                    callbacks=[_Events(queue, Store(out), listeners)],
                     checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 ),
             ).fit()
@@ -107,4 +121,4 @@ def run_on_tune(
             cause = cause.__cause__ or cause.__context__
         raise cause or error from None
     finally:
-        ray.kill(actor)
+        ray.kill(pool)  # and with it its actors

@@ -1,0 +1,52 @@
+"""A whole ER-ACE run in fp32, ours and Avalanche's in turn. Needs the `peers` extra.
+
+It has the shape of sweeps/cifar100_small.yaml, with fewer epochs. Both sides evaluate after each episode. Ours selects
+by MaxHerding, and saves checkpoints; Avalanche's buffer is random.
+"""
+
+import time
+from statistics import median
+
+import torch
+
+from benchmarks.peer import avalanche_like
+from benchmarks.support import finish, jobs_for, report, scratch
+from mers_ray.jobs.job import Job
+
+ROUNDS = 3
+RUN = {
+    "data": {"name": "noise", "per_class": 250, "classes": 20, "episodes": 4},
+    "model": {"width": 8, "stem_stride": 2},
+    "train": {"epochs": 3, "batch_size": 32, "lr": 0.02, "precision": "fp32"},
+    "selector": "maxherding",
+    "buffer_size": 40,
+}
+
+
+def theirs(job: Job) -> float:
+    strategy, benchmark = avalanche_like(job)
+    strategy.eval_mb_size = 128
+    started = time.perf_counter()
+    for index, episode in enumerate(benchmark.train_stream):
+        strategy.train(episode, drop_last=True)
+        strategy.eval(benchmark.test_stream[: index + 1])
+    return time.perf_counter() - started
+
+
+def ours(job: Job) -> float:
+    with scratch() as out:
+        started = time.perf_counter()
+        finish(job, out)
+        return time.perf_counter() - started
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    (job,) = jobs_for(RUN)
+    rounds = [(theirs(job), ours(job)) for _ in range(ROUNDS)]
+    their_seconds, our_seconds = (round(median(times), 1) for times in zip(*rounds, strict=True))
+    report(avalanche=their_seconds, ours=our_seconds, speed_up=round(their_seconds / our_seconds, 2))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""The options that `mers_ray.sweep` and `mers_ray.run` have in common."""
+
+import argparse
+from pathlib import Path
+
+from mers_ray.cli.command import path_argument
+
+
+def sweep_file_parser(module: str, description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=f"python -m {module}", description=description)
+    parser.add_argument(
+        "file", type=path_argument, help="a sweep file, or the name of a shipped one, such as quickstart"
+    )
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change a setting, or pin an axis; the key is dotted and the value is YAML",
+    )
+    parser.add_argument("--out", type=path_argument, default=Path("runs"), help="the output folder (default: runs)")
+    return parser
+
+
+def add_revision_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("stored results")
+    group.add_argument("--adopt", action="store_true", help="keep what earlier code computed, whatever has changed")
+    group.add_argument(
+        "--adopt-only", type=_words, action="extend", default=[], metavar="PARTS",
+        help="keep it only where these parts are all that has changed, as in selector,method",
+    )  # fmt: skip
+    group.add_argument("--unadopt", action="store_true", help="undo --adopt for this command's runs, and compute them")
+    group.add_argument(
+        "--rerun", type=_words, action="extend", default=[], metavar="IDS",
+        help="compute these runs again; `all` is every run of this command, which --set can narrow",
+    )  # fmt: skip
+    group.add_argument(
+        "--keep-shared", action="store_true", help="with --rerun, reuse the first episodes and embeddings"
+    )
+
+
+def check_revision_options(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
+    if arguments.adopt and arguments.adopt_only:
+        parser.error("--adopt accepts every change, and --adopt-only some. Give one of them")
+    if (arguments.adopt or arguments.adopt_only) and arguments.unadopt:
+        parser.error("--unadopt does not go with --adopt")
+    if arguments.keep_shared and not arguments.rerun:
+        parser.error("--keep-shared goes with --rerun")
+
+
+def _words(text: str) -> list[str]:
+    return text.replace(",", " ").split()

@@ -1,0 +1,36 @@
+"""Importing the large libraries late and quickly, so that a command starts without a wait."""
+
+import gc
+import importlib
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+def lazy_names(package: str, modules: dict[str, str]) -> Callable[[str], Any]:
+    """A `__getattr__` for a package, which imports each name from its module when it is first used."""
+
+    def get(name: str) -> Any:
+        if name not in modules:
+            raise AttributeError(f"module '{package}' has no attribute '{name}'")
+        return getattr(importlib.import_module(f"{package}.{modules[name]}"), name)
+
+    return get
+
+
+@contextmanager
+def large_imports() -> Iterator[None]:
+    """For the start of one of our own processes.
+
+    torch, timm and Ray make a million objects that live until the process ends. Left alone, the garbage collector
+    would visit them all many times: while they are imported, after each run, and once more at the exit.
+    """
+    modules_before = len(sys.modules)
+    gc.disable()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > modules_before:
+            gc.freeze()
+        gc.enable()

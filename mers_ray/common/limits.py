@@ -1,0 +1,44 @@
+"""The CPUs and memory that this process may use. In a batch job or a container they are not the machine's."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+OWN_CGROUPS = Path("/proc/self/cgroup")
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+
+
+def usable_cpus() -> int:
+    counts = [len(os.sched_getaffinity(0))]
+    for folder in _cgroup_folders("cpu"):
+        # The first file is that of cgroups version 2, and the other two are those of version 1.
+        numbers = _numbers_in(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        if len(numbers) == 2:
+            quota, period = numbers
+            counts.append(math.ceil(quota / period))
+    return min(counts)
+
+
+def usable_memory() -> int:
+    """In bytes."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for folder in _cgroup_folders("memory"):
+        limits += _numbers_in(folder, "memory.max", "memory.limit_in_bytes")
+    return min(limits)
+
+
+def _cgroup_folders(controller: str) -> Iterator[Path]:
+    """This process's cgroup, and those above it. Slurm sets its limits on the job, two or three levels up."""
+    lines = OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []
+    for line in lines:
+        _, controllers, path = line.split(":", 2)
+        if controllers == "" or controller in controllers.split(","):
+            own = Path(path.lstrip("/"))
+            yield from (CGROUP_ROOT / controllers / folder for folder in (own, *own.parents))
+
+
+def _numbers_in(folder: Path, *names: str) -> list[int]:
+    """Without `max` and -1, which stand for no limit."""
+    files = [folder / name for name in names if os.access(folder / name, os.R_OK)]
+    return [int(word) for file in files for word in file.read_text().split() if word.isdecimal()]

@@ -1,0 +1,54 @@
+"""One node of a cluster: `ray start`, with this job's CPUs and memory, and without Ray's cloud queries."""
+
+import ipaddress
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from mers_ray.common.errors import InputError
+from mers_ray.common.limits import usable_cpus, usable_memory
+from mers_ray.driver.ray.start import split_address, wait_for_head, without_cloud_queries
+
+# Any free ports, since other jobs on the machine may run Ray too.
+FREE_PORTS = ("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0")
+
+
+def serve_node(head: str, is_head: bool, ray_options: Sequence[str]) -> int:
+    """Returns Ray's exit code, once the node has ended."""
+    host, port = split_address(head)
+    if not os.environ.get("RAY_AUTH_TOKEN"):
+        raise InputError(
+            "RAY_AUTH_TOKEN is not set. Anyone who can reach a node without it could run code as you. Give every "
+            "node and the sweep the same secret, such as one from `openssl rand -hex 32`."
+        )
+    os.environ["RAY_AUTH_MODE"] = "token"
+    if is_head:
+        options = ["--head", f"--port={port}", "--include-dashboard=false", f"--node-ip-address={_own_address(host)}"]
+    else:
+        options = [f"--address={head}", f"--node-ip-address={wait_for_head(head)}"]
+    options += [f"--num-cpus={usable_cpus()}", f"--memory={usable_memory()}", *FREE_PORTS]
+    command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *options, *ray_options]
+    with tempfile.TemporaryDirectory(prefix="mers-ray-") as home:
+        with without_cloud_queries(Path(home)):
+            ray = subprocess.Popen(command, stdout=subprocess.DEVNULL)  # its advice there includes `ray stop`
+        print(f"Starting {'the head' if is_head else 'a node'} of the cluster at {head}. Ctrl-C ends it.", flush=True)
+        try:
+            return ray.wait()
+        finally:
+            ray.terminate()
+            ray.wait()
+
+
+def _own_address(host: str) -> str:
+    try:
+        address = socket.gethostbyname(host)
+        socket.create_server((address, 0)).close()
+    except OSError as error:
+        raise InputError(f"--head: {host} is not an address of this machine ({error.strerror}).") from error
+    if ipaddress.ip_address(address).is_loopback or ipaddress.ip_address(address).is_unspecified:
+        raise InputError(f"--head: {host} stands for {address}, which no other node can reach. Give an IP address.")
+    return address

@@ -1,0 +1,26 @@
+"""Make this machine a node of a Ray cluster, until the command is ended. Other options go to `ray start`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from mers_ray.cli.command import FAILED, FINISHED, exit_code
+from mers_ray.driver.ray.node import serve_node
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m mers_ray.node", description=__doc__, allow_abbrev=False)
+    role = parser.add_mutually_exclusive_group(required=True)
+    role.add_argument("--head", metavar="HOST:PORT", help="start a cluster at this address of this machine")
+    role.add_argument("--join", metavar="HOST:PORT", help="join the cluster whose head is there, or soon will be")
+    arguments, ray_options = parser.parse_known_args(argv)
+
+    def serve() -> int:
+        is_head = arguments.head is not None
+        return FAILED if serve_node(arguments.head if is_head else arguments.join, is_head, ray_options) else FINISHED
+
+    return exit_code(serve, if_interrupted="The node has left the cluster.")
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""What `python -m mers_ray.check` does."""
