@@ -9,12 +9,13 @@ from mers_ray.common.hardware import this_machine
 from mers_ray.config.planner import make_plan
 from mers_ray.config.sweep_file import read_sweep
 from mers_ray.driver.dry_run import dry_run
-from mers_ray.driver.ray.start import joined_ray
+from mers_ray.driver.ray.start import before_ray_is_imported, joined_ray
 from mers_ray.driver.revision import read_revision
 from mers_ray.driver.session import Options, run_sweep
 
 
 def plan_and_run(arguments: argparse.Namespace) -> int:
+    before_ray_is_imported(is_local=not arguments.address)
     sweep = read_sweep(arguments.file, arguments.set)
     with ExitStack() as stack:
         machines = [this_machine()]

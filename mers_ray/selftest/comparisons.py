@@ -33,7 +33,7 @@ TINY: dict[str, Any] = {
     "data": {"name": "cifar100", "classes": 4, "episodes": 2, "train_per_class": 20, "test_per_class": 10},
     "model": {"width": 8, "stem_stride": 2},
     # In deterministic mode, equal means to the last bit.
-    "train": {"lr": 0.01, "deterministic": True},
+    "train": {"batch_size": 10, "lr": 0.01, "deterministic": True},
 }
 EPOCHS: dict[str, Any] = {"train.epochs": 2, "train.lr_step": 1, "buffer_size": 12}
 SELF_SUPERVISED: dict[str, Any] = {"embeddings": ["model", "simclr", "vicreg"], "ssl": {"epochs": 2, "batch_size": 10}}

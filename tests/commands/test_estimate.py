@@ -8,7 +8,7 @@ from mers_ray.jobs import forecast
 from mers_ray.jobs.cost import WorkItem
 from mers_ray.store.folder import Store
 from tests.commands.helpers import run_sweep
-from tests.support import TINY_SSL, finish, jobs_of, write_sweep
+from tests.support import MACHINE, TINY_SSL, finish, jobs_of, write_sweep
 
 
 def test_time_left_by_hand():
@@ -30,7 +30,7 @@ def test_time_left_by_hand():
 def test_the_forecast_counts_shared_work_once_and_finished_work_not_at_all(tmp_path, monkeypatch):
     jobs = jobs_of(tmp_path, {"embeddings": ["simclr"], **TINY_SSL}, grid={"selector": ["herding", "maxherding"]})
     monkeypatch.setattr(forecast, "seconds_per_step", lambda *_: 1.0)
-    resources, store = Resources(1, 0, 1, False), Store(tmp_path)
+    resources, store = Resources(1, False, None, (MACHINE,)), Store(tmp_path)
     ahead = forecast.forecast(jobs, store, resources)
     assert ahead.seconds == {"training": 8 + 2 * 16, "simclr": 2 * 2}
     finish(jobs[0], tmp_path)

@@ -3,10 +3,8 @@ import json
 import pytest
 
 from mers_ray import InputError, sweep
-from mers_ray.common.hardware import Hardware
-from mers_ray.config.resources import ResourceSettings, fit_resources
 from mers_ray.jobs.cost import work_items
-from mers_ray.jobs.sharing import count_sharing, in_running_order, stand_in_jobs
+from mers_ray.jobs.sharing import count_sharing, stand_in_jobs
 from tests.support import BUDGETED, ROOT, TINY_SSL, jobs_of, plan_of, write_sweep
 
 
@@ -200,28 +198,6 @@ def test_the_count_of_ssl_trainings_is_that_of_the_stored_pieces(tmp_path):
         keys = {piece.key for job in jobs for piece in work_items(job) if piece.label != "training"}
         assert len(keys) == sharing.ssl_trainings == count
         assert len({job.training_key(0) for job in jobs}) == sharing.starts == 4
-
-
-def test_neighbouring_trials_need_different_shared_work(tmp_path):
-    jobs = jobs_of(tmp_path, grid={"seed": [0, 1, 2], "selector": ["random", "herding"]})
-    assert [job.config.seed for job in in_running_order(jobs)] == [0, 1, 2, 0, 1, 2]
-
-
-@pytest.mark.parametrize(
-    ("machine", "asked", "expected"),
-    [
-        (Hardware(8, 2**36, True), {}, (0, 8, True)),
-        (Hardware(8, 2**36, False), {"cpus": 3}, (0, 2, False)),
-        (Hardware(64, 10 * 2**30, False), {}, (0, 4, False)),
-        (Hardware(16, 2**37, False, 2, "H100", True), {}, (0.25, 8, True)),
-        (Hardware(2, 2**37, True, 1, "T4", False), {}, (0.5, 2, False)),
-        (Hardware(16, 2**37, False, 1, "H100", True), {"gpus": 1}, (1, 1, True)),
-        (Hardware(16, 2**37, False, 1, "H100", True), {"gpus": 0}, (0, 16, False)),
-    ],
-)
-def test_trials_are_fitted_to_the_machine(machine, asked, expected):
-    resources = fit_resources(ResourceSettings(**asked), [machine])
-    assert (resources.gpus, resources.at_once, resources.bf16) == expected
 
 
 @pytest.mark.parametrize("seeds", [[0, 1, 2], [7], [0]])

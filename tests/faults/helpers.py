@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,8 @@ from tests.commands.helpers import assert_mlflow_matches
 from tests.support import finish, jobs_of, numbers, read_rows, require, wait_until
 
 BASE = {"method": "trapped_method", "selector": "trapped_selector", "embeddings": ["model", "trapped_embedding"]}
+# Then comes the file for the trace, and the command.
+NETWORK_CALLS = "strace -f --seccomp-bpf -qq -e trace=connect,bind,sendto,sendmsg,sendmmsg -e signal=none -o".split()  # noqa: SIM905
 
 
 class Trapped:
@@ -22,6 +25,7 @@ class Trapped:
         jobs = jobs_of(folder, BASE, plugins=["traps.py"], grid={"seed": [0, 1, 2]})
         self.expected = {job.run_id: numbers(finish(job, folder / "undisturbed").record) for job in jobs}
         (folder / "embedded").unlink()
+        (folder / "homes").unlink()
 
     def set(self, *traps):
         for name in traps:
@@ -54,6 +58,10 @@ class Trapped:
         assert {row["run_id"]: numbers(store.record(row["run_id"])) for row in rows} == self.expected
         assert_mlflow_matches(self.out, rows, name=name)
         assert (self.folder / "embedded").read_text() == "xx"  # once for each episode that selects
+
+
+def addresses_in(trace):
+    return set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', trace.read_text(errors="replace")))
 
 
 def all_gone(processes):

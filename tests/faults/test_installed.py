@@ -2,20 +2,19 @@
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
 
-from tests.faults.helpers import require_namespaces
+from tests.faults.helpers import NETWORK_CALLS, addresses_in, require_namespaces
 from tests.support import ROOT, read_rows
 
 # A network of its own, with a routable address and a default route that lead nowhere. So a program that
 # would reach out can try, and be seen to.
-WATCHED = """
+WATCHED = f"""
 ip link set lo up && ip link add near type veth peer name far && ip address add 192.0.2.7/24 dev near &&
 ip link set near up && ip route add default dev near &&
-exec strace -f --seccomp-bpf -qq -e trace=connect,bind,sendto,sendmsg,sendmmsg -e signal=none -o "$0" sh -ec "$1"
+exec {" ".join(NETWORK_CALLS)} "$0" sh -ec "$1"
 """
 SESSION = """
 "$PYTHON" -m mers_ray.sweep quickstart --set seed=0 --set train.epochs=1 --set ssl.epochs=1 \\
@@ -53,8 +52,10 @@ def test_installed_it_runs_a_shipped_sweep_and_keeps_to_loopback(tmp_path):
     # Without what this process has set for its own Ray and MLflow.
     environment = {k: v for k, v in environment.items() if not k.startswith(("RAY_", "MLFLOW_", "TUNE_", "DO_NOT"))}
     environment["PYTHONPATH"] = str(tmp_path / "from_wheel")
+    environment["TMPDIR"] = str(long_folder := tmp_path / ("as-long-as-a-batch-jobs-" * 3))
+    long_folder.mkdir()
     command = ["unshare", "--net", "sh", "-c", WATCHED, tmp_path / "trace", SESSION]
     subprocess.run(command, cwd=tmp_path, env=environment, check=True, timeout=400)
     assert len(read_rows(tmp_path / "runs/quickstart/results.csv")) == 4
-    addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', (tmp_path / "trace").read_text()))
+    addresses = addresses_in(tmp_path / "trace")
     assert "127.0.0.1" in addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}

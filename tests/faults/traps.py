@@ -45,4 +45,6 @@ class TrappedEmbedding(mers_ray.Embedding):
         trap("shared-work")
         with (HERE / "embedded").open("a") as count:
             count.write("x")
+        with (HERE / "homes").open("a") as homes:
+            print(Path.home(), file=homes)
         return images.flatten(1)

@@ -40,6 +40,12 @@ LONGEST_TEMPORARY_FOLDER = 35  # bytes. Ray's sockets lie 70 below it, and a soc
 JOINING_SECONDS = 300
 
 
+def before_ray_is_imported(is_local: bool) -> None:
+    """Ray reads its settings as it is imported, and a plug-in may import it long before it starts."""
+    if "ray" not in sys.modules:
+        os.environ.update(QUIET | LOOPBACK_ONLY if is_local else QUIET)
+
+
 @contextmanager
 def local_ray(machine: "Hardware") -> Iterator[None]:
     """Start a private Ray on this machine. Inside another such block, share that one."""
