@@ -1,37 +1,51 @@
-"""The FAA of ER-ACE with a random buffer, ours and Avalanche's, as in sweeps/cifar100_small.yaml.
+"""Whole runs, ours and Avalanche's, at the scale of sweeps/cifar100_small.yaml. Needs the `peers` extra.
 
-Needs the `peers` extra. Its arguments are that sweep's `--set` assignments, as in data.name=folder data.root=cifar.
+    python -m benchmarks.agreement icarl data.name=folder data.root=cifar
+
+The first argument is one of CASES, and the others are that sweep's `--set` assignments.
 """
 
+import json
 import sys
+from dataclasses import asdict
 from statistics import fmean
 
 import torch
+from avalanche.benchmarks.scenarios import split_online_stream
 
 from benchmarks.peer import avalanche_like
 from benchmarks.support import finish, report, scratch
 from mers_ray.common.hardware import this_machine
 from mers_ray.common.randomness import seeded_globals
 from mers_ray.config.planner import make_plan
-from mers_ray.config.sweep_file import SHIPPED, read_sweep
+from mers_ray.config.sweep_file import read_sweep
 from mers_ray.jobs.job import Job
 from mers_ray.jobs.making import make_jobs
+from mers_ray.report.statistics import paired
 
-# Avalanche keeps a class's first draw, and gives the replay batch a forward pass of its own.
-AS_IN_AVALANCHE = [
-    "method=er_ace",
-    "buffer_size=40",
-    "selector={name: random, redraw: false}",
-    "train.joint_batch=false",
-    "seed=[0, 1, 2]",
-]
+BASE = {"extends": "cifar100_small", "include": [], "exclude": []}
+CASES = {
+    # Avalanche keeps a class's first draw, and gives the replay batch a forward pass of its own.
+    "er_ace": {"selector": {"name": "random", "redraw": False}, "train.joint_batch": False, "buffer_size": 40},
+    "icarl": {"method": "icarl", "selector": "herding", "embeddings": ["model"], "buffer_size": 200},
+    "gdumb": {"method": "gdumb", "selector": "random", "buffer_size": 200},
+    "online_er": {
+        "method": "er",
+        "buffer_policy": "reservoir",
+        "buffer_size": 200,
+        "train": {"epochs": 1, "batch_size": 10, "lr": 0.1, "momentum": 0, "weight_decay": 0},
+    },
+}
 
 
 def theirs(job: Job) -> list[float]:
     """The last row of the accuracy matrix."""
     strategy, benchmark = avalanche_like(job)
     for episode in benchmark.train_stream:
-        strategy.train(episode, drop_last=True)  # a last batch of two images would spoil BatchNorm
+        if job.config.has_reservoir:
+            strategy.train(split_online_stream([episode], job.config.train.batch_size, access_task_boundaries=True))
+        else:
+            strategy.train(episode, drop_last=True)  # a last batch of two images would spoil BatchNorm
     strategy.model.eval()
     row = []
     with torch.no_grad():
@@ -41,17 +55,24 @@ def theirs(job: Job) -> list[float]:
     return row
 
 
-def main() -> None:
+def main(case: str, *assignments: str) -> None:
     torch.set_num_threads(1)
-    sweep = read_sweep(SHIPPED / "cifar100_small.yaml", [*AS_IN_AVALANCHE, *sys.argv[1:]])
-    for job in make_jobs(make_plan(sweep, [this_machine()])):
+    with scratch() as folder:
+        (folder / "case.yaml").write_text(json.dumps(BASE | {"base": CASES[case]}))
+        jobs = make_jobs(make_plan(read_sweep(folder / "case.yaml", assignments), [this_machine()]))
+    differences = []
+    for job in jobs:
         with scratch() as out, seeded_globals(job.config.seed):
-            rows = {
-                "avalanche": theirs(job),
-                "ours": finish(job, out).record.episodes[-1].accuracy,
-            }
-        report(seed=job.config.seed, faa={name: round(fmean(row), 2) for name, row in rows.items()}, last_rows=rows)
+            rows = {"avalanche": theirs(job), "ours": finish(job, out).record.episodes[-1].accuracy}
+        report(
+            case=case,
+            seed=job.config.seed,
+            faa={name: round(fmean(row), 2) for name, row in rows.items()},
+            last_rows=rows,
+        )
+        differences.append(fmean(rows["ours"]) - fmean(rows["avalanche"]))
+    report(case=case, ours_minus_avalanche=asdict(paired(differences)))
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

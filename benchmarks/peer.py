@@ -1,4 +1,4 @@
-"""Avalanche's ER-ACE, set up as a run of ours. Needs the `peers` extra."""
+"""Avalanche's methods, each set up as a run of ours. Needs the `peers` extra."""
 
 import copy
 from typing import Any
@@ -7,14 +7,17 @@ import numpy as np
 import torch
 from avalanche.benchmarks import nc_benchmark
 from avalanche.models import IncrementalClassifier
-from avalanche.training import ER_ACE
-from avalanche.training.plugins import EvaluationPlugin, LRSchedulerPlugin
+from avalanche.training import ER_ACE, GDumb, ICaRL, Naive
+from avalanche.training.plugins import EvaluationPlugin, LRSchedulerPlugin, ReplayPlugin
+from avalanche.training.storage_policy import ReservoirSamplingBuffer
 from torchvision import transforms
 
 from benchmarks.support import CPU
 from mers_ray.data.decoded import Split
-from mers_ray.jobs.forecast import example_trainer
+from mers_ray.data.pixels import Pixels
 from mers_ray.jobs.job import Job
+from mers_ray.learner.learner import Learner
+from mers_ray.training.sampling import steps_per_epoch
 
 
 class Images(torch.utils.data.Dataset):
@@ -29,10 +32,13 @@ class Images(torch.utils.data.Dataset):
         return transforms.functional.to_pil_image(self.images[index]), self.targets[index]
 
 
-def avalanche_like(job: Job, *plugins: Any) -> tuple[ER_ACE, Any]:
+def avalanche_like(job: Job, *plugins: Any) -> tuple[Any, Any]:
     """The strategy and the benchmark. It has our backbone's first weights, and all else is Avalanche's own."""
-    scenario, train, backbone = job.scenario, job.config.train, example_trainer(job, 0, CPU).network.backbone
-    network = torch.nn.Sequential(copy.deepcopy(backbone.body), IncrementalClassifier(backbone.width))
+    scenario, config, train = job.scenario, job.config, job.config.train
+    method, classes = config.method.name, len(scenario.class_names)
+    backbone = Learner(config, scenario, Pixels(scenario.train_split.images, CPU), classes).network.backbone
+    head = torch.nn.Linear(backbone.width, classes) if method == "icarl" else IncrementalClassifier(backbone.width)
+    network = torch.nn.Sequential(copy.deepcopy(backbone.body), head)
     network.to(memory_format=torch.contiguous_format)
     plain = transforms.Compose([transforms.ToTensor(), transforms.Normalize(0.5, 0.25)])
     augment = transforms.Compose([transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip(), plain])
@@ -40,18 +46,38 @@ def avalanche_like(job: Job, *plugins: Any) -> tuple[ER_ACE, Any]:
     benchmark = nc_benchmark(
         *splits, scenario.episodes, False, shuffle=False, train_transform=augment, eval_transform=plain
     )
-    optimizer = torch.optim.SGD(
-        network.parameters(), train.lr, train.momentum, weight_decay=train.weight_decay, nesterov=train.nesterov
+
+    scale = classes if method == "icarl" else 1  # its loss is a mean over the classes, and ours a sum
+    nesterov, decay = train.nesterov and train.momentum > 0, train.weight_decay / scale
+    optimizer = torch.optim.SGD(network.parameters(), train.lr * scale, train.momentum, 0, decay, nesterov)
+    passes = 1.0  # of theirs, in an epoch of ours
+    if method == "gdumb":
+        passes = steps_per_epoch(len(scenario.train_indices(0)), train.batch_size) / (
+            config.buffer_size // train.batch_size
+        )
+    schedule = LRSchedulerPlugin(
+        torch.optim.lr_scheduler.StepLR(optimizer, round(train.lr_step * passes), train.lr_decay)
     )
-    decay = LRSchedulerPlugin(torch.optim.lr_scheduler.StepLR(optimizer, train.lr_step, train.lr_decay))
-    strategy = ER_ACE(
-        model=network,
-        optimizer=optimizer,
-        mem_size=job.config.buffer_size,
-        batch_size_mem=train.replay_batch_size,
-        train_mb_size=train.batch_size,
-        train_epochs=train.epochs,
-        plugins=[decay, *plugins],
-        evaluator=EvaluationPlugin(loggers=[]),
-    )
+    common = {
+        "optimizer": optimizer,
+        "train_mb_size": train.batch_size,
+        "train_epochs": round(train.epochs * passes),
+        "eval_mb_size": 128,
+        "plugins": [schedule, *plugins],
+        "evaluator": EvaluationPlugin(loggers=[]),
+    }
+    if method == "er_ace":
+        strategy = ER_ACE(model=network, mem_size=config.buffer_size, batch_size_mem=train.replay_batch_size, **common)
+    elif method == "gdumb":
+        strategy = GDumb(model=network, criterion=torch.nn.CrossEntropyLoss(), mem_size=config.buffer_size, **common)
+    elif method == "icarl":
+        black = -2  # its exemplars are stored normalised
+        moves = transforms.Compose([transforms.RandomCrop(32, 4, fill=black), transforms.RandomHorizontalFlip()])
+        buffer = {"memory_size": config.buffer_size, "buffer_transform": moves, "fixed_memory": True}
+        strategy = ICaRL(feature_extractor=network[0], classifier=head, **buffer, **common)
+    else:
+        assert method == "er" and config.has_reservoir
+        reservoir = ReservoirSamplingBuffer(config.buffer_size)
+        replay = ReplayPlugin(config.buffer_size, train.batch_size, train.replay_batch_size, storage_policy=reservoir)
+        strategy = Naive(model=network, **common | {"plugins": [replay, *plugins]})
     return strategy, benchmark

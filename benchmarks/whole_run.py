@@ -25,7 +25,6 @@ RUN = {
 
 def theirs(job: Job) -> float:
     strategy, benchmark = avalanche_like(job)
-    strategy.eval_mb_size = 128
     started = time.perf_counter()
     for index, episode in enumerate(benchmark.train_stream):
         strategy.train(episode, drop_last=True)

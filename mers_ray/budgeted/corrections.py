@@ -32,6 +32,7 @@ class Validation:
 class Correction(Component):
     section: ClassVar[str] = "correction"
     needs_class_stream: ClassVar[bool] = False
+    changes_first_episode: ClassVar[bool] = True
 
     def adapt(self, network: Classifier) -> None:
         """Change the network before any training."""
@@ -118,6 +119,7 @@ class WeightAligning(Correction):
     """
 
     needs_class_stream: ClassVar[bool] = True
+    changes_first_episode: ClassVar[bool] = False
 
     def correct(self, head: nn.Linear, new: range, validate: Callable[[], Validation]) -> None:
         if new.start == 0:  # there are no old classes yet
@@ -136,6 +138,7 @@ class Bic(Fitted):
     """
 
     needs_class_stream: ClassVar[bool] = True
+    changes_first_episode: ClassVar[bool] = False
 
     def applies(self, new: range) -> bool:
         return new.start > 0

@@ -20,7 +20,8 @@ from mers_ray.results.run_list import last_run_list
 from mers_ray.store.folder import Store
 
 MOST_FAILURES_SHOWN = 20
-KEEP_THE_IMAGES = {"episodes", "stream", "crop_padding", "flip"}  # settings that do not change which ones a run uses
+# These settings do not change which images a run uses.
+KEEP_THE_IMAGES = {"episodes", "first_episode_classes", "stream", "crop_padding", "flip"}
 
 
 def print_plan(

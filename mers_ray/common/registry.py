@@ -4,6 +4,7 @@ import importlib
 import pkgutil
 import re
 import sys
+from collections import ChainMap
 from collections.abc import Callable
 from functools import cache
 from typing import ClassVar, TypeVar
@@ -17,12 +18,27 @@ BUILT_IN_MODULES = {  # by section. Of a package, every module is imported
     "embeddings": "mers_ray.embeddings",
     "selector": "mers_ray.selectors",
     **dict.fromkeys(("sampler", "distillation", "correction"), "mers_ray.budgeted"),
-    "model": "mers_ray.training.models",
+    "model": "mers_ray.training.resnet32",
     "train.optimizer": "mers_ray.training.optimizers",
     "train.schedule": "mers_ray.training.schedules",
-    "train.augmentation": "mers_ray.training.augmentation",
+    "train.augmentation": "mers_ray.training.stronger_augmentation",
     "buffer_policy": "mers_ray.learner.buffer_policies",
     "metrics": "mers_ray.learner.metrics",
+}
+# A plug-in cannot have these names. Any built-in that came later gives way to a plug-in of its name, so that an
+# upgrade breaks nobody's `lwf` or `cosine`. So this list never grows.
+RESERVED_NAMES = {
+    "data": "cifar10 cifar100 digits fashion_mnist folder manifest tinyimagenet",
+    "method": "derpp er er_ace mir naive",
+    "embeddings": "dinov2 model simclr timm vicreg",
+    "selector": "herding maxherding probcover rainbow random teal",
+    "sampler": "class_balanced fifo kmeans max_loss recency selector uncertainty uniform",
+    "distillation": "bce cosine cross_entropy mse none",
+    "correction": "ace bic cosine_head head_only none temperature weight_aligning",
+    "train.optimizer": "sgd",
+    "train.schedule": "linear step",
+    "train.augmentation": "crop_and_flip",
+    "buffer_policy": "balanced",
 }
 
 
@@ -42,7 +58,8 @@ class Component(Settings):
 
 
 C = TypeVar("C", bound=Component)
-_registered: dict[str, dict[str, tuple[str, type[Component]]]] = {key: {} for key in BUILT_IN_MODULES}
+# By section and spelling. The first of a section's two maps has the plug-ins, and the second the built-ins.
+_registered: dict[str, ChainMap[str, tuple[str, type[Component]]]] = {key: ChainMap({}, {}) for key in BUILT_IN_MODULES}
 
 
 def register(name: str) -> Callable[[type[C]], type[C]]:
@@ -55,11 +72,15 @@ def register(name: str) -> Callable[[type[C]], type[C]]:
             raise InputError(
                 f"{cls.__name__} must derive from Dataset, Method, Embedding, Selector or another such class"
             )
-        if not cls.__module__.startswith("mers_ray."):
+        plug_ins, own = _registered[cls.section].maps
+        is_plug_in = not cls.__module__.startswith("mers_ray.")
+        if is_plug_in:
             _import_built_ins(cls.section)
-        if taken := _registered[cls.section].get(_spelling(name)):
+        is_reserved = _spelling(name) in map(_spelling, RESERVED_NAMES.get(cls.section, "").split())
+        entries = plug_ins if is_plug_in and not is_reserved else own
+        if taken := entries.get(_spelling(name)):
             raise InputError(f"the name '{name}' is taken by {taken[1].__name__}. Choose another.")
-        _registered[cls.section][_spelling(name)] = name, cls
+        entries[_spelling(name)] = name, cls
         return cls
 
     return add
@@ -75,8 +96,7 @@ def unregister_unloaded() -> None:
 def built_ins(section: str) -> dict[str, type[Component]]:
     """By section and name, as in `method.er`."""
     _import_built_ins(section)
-    entries = _registered[section].values()
-    return {f"{section}.{name}": cls for name, cls in entries if cls.__module__.startswith("mers_ray.")}
+    return {f"{section}.{name}": cls for name, cls in _registered[section].maps[1].values()}
 
 
 def plugged_in() -> list[type[Component]]:

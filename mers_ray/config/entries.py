@@ -14,14 +14,16 @@ from mers_ray.budgeted.samplers import Sampler
 from mers_ray.common.errors import InputError, SettingError, suggest
 from mers_ray.common.registry import Component, is_registered, look_up, registered
 from mers_ray.common.settings import Settings
-from mers_ray.data.base import Dataset
+from mers_ray.data.base import ORDER_SOURCES, Dataset
 from mers_ray.embeddings.base import Embedding, SslSettings
 from mers_ray.embeddings.self_supervised import SelfSupervised
+from mers_ray.identity.components import built_in_part, model_code
 from mers_ray.learner.buffer_policies import BufferPolicy
 from mers_ray.learner.metrics import Metric
 from mers_ray.methods.base import Method
 from mers_ray.results.names import NO_SELECTOR
 from mers_ray.selectors.base import Selector
+from mers_ray.selectors.mers import MERS, is_mers
 from mers_ray.training.augmentation import Augmentation
 from mers_ray.training.models import Model, TimmModel
 from mers_ray.training.optimizers import Optimizer
@@ -41,6 +43,7 @@ COMPONENTS: dict[str, Any] = {
 LISTS: dict[str, Any] = {"embeddings": Embedding, "metrics": Metric}
 SECTIONS: dict[str, type[Settings]] = {"train": TrainSettings, "ssl": SslSettings, "budget": BudgetSettings}
 SCALARS = ("buffer_size", "seed")
+CLASS_ORDER = "data.class_order"
 TOP_KEYS = (*(key for key in COMPONENTS if "." not in key), *SECTIONS, *LISTS, *SCALARS, "equal_compute")
 
 
@@ -88,6 +91,8 @@ def flatten(key: str, value: Any, origin: Origin) -> Entries:
             return _flatten_list(key, value, origin)
         if key in SCALARS:
             return {key: Entry("all" if str(value).strip().lower() == "all" else value, origin)}
+        if key.startswith(f"{CLASS_ORDER}."):
+            return {CLASS_ORDER: Entry(_published_order(key.removeprefix(f"{CLASS_ORDER}."), value), origin)}
         if key == "equal_compute":
             return {key: Entry(_matched_embedding(value), origin)}
         if key == "budget" and isinstance(value, int):
@@ -134,6 +139,8 @@ def checked_key(key: str) -> str:
     section, rest = split_key(key)
     if not rest or (section in COMPONENTS and rest == "name"):
         return section
+    if whole_setting(key) == CLASS_ORDER:
+        return CLASS_ORDER
     if section in (*SCALARS, "equal_compute"):
         raise SettingError(key, f"{section} is one value, and has no keys under it.")
     if section in LISTS:
@@ -148,10 +155,14 @@ def checked_key(key: str) -> str:
 
 
 def component_class(section: str, name: Any) -> type[Component]:
-    """A model is one of timm's, unless a plug-in has registered its name."""
-    if section == "model" and not is_registered(Model, name):
+    """A model is one of timm's, unless its name is registered. A plug-in may also have given timm a `resnet32`."""
+    if section == "model" and (not is_registered(Model, name) or _is_replaced_in_timm(name)):
         return TimmModel
     return look_up(COMPONENTS[section], name)[1]
+
+
+def _is_replaced_in_timm(name: Any) -> bool:
+    return bool(built_in_part(look_up(Model, name)[1]) and model_code(str(name)))
 
 
 def _keys_under(section: str) -> set[str]:
@@ -194,6 +205,15 @@ def _flatten_list(key: str, value: Any, origin: Origin) -> Entries:
     return {key: Entry(tuple(in_order), origin)} | entries
 
 
+def _published_order(source: str, seed: Any) -> str:
+    """`{icarl: 1993}` is one value, so that it replaces an earlier order and is not merged with it."""
+    if source.lower() not in ORDER_SOURCES:
+        raise SettingError(CLASS_ORDER, f"there are no orders of '{source}'. {suggest(source, ORDER_SOURCES)}")
+    if type(seed) is not int or not 0 <= seed < 2**32:
+        raise SettingError(CLASS_ORDER, f"expected a seed, as in {{icarl: 1993}}, and found {seed!r}.")
+    return f"{source.lower()}:{seed}"
+
+
 def _matched_embedding(value: Any) -> str | None:
     if value is None or str(value).lower() in ("false", "none", "off", "no"):
         return None
@@ -206,6 +226,8 @@ def _matched_embedding(value: Any) -> str | None:
 def _component_name(section: str, typed: Any) -> Any:
     if section == "selector" and typed == NO_SELECTOR and not is_registered(Selector, typed):
         return NO_SELECTOR
+    if section == "selector" and is_mers(typed):
+        return MERS
     if component_class(section, typed) is not TimmModel:
         return look_up(COMPONENTS[section], typed)[0]
     resnet = re.fullmatch(r"resnet[-_ ]?(\d+)", str(typed).strip(), re.IGNORECASE)

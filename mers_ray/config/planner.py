@@ -14,7 +14,6 @@ from mers_ray.config.resolve import resolve
 from mers_ray.config.resources import Resources, ResourceSettings, fit_resources
 from mers_ray.config.sweep_file import SweepFile
 from mers_ray.learner.config import RunConfig
-from mers_ray.methods.naive import Naive
 from mers_ray.results.prices import Prices
 
 
@@ -138,8 +137,14 @@ def _user_of(key: str) -> str:
         return "a buffer_size other than all"
     if key.removeprefix("train.") in ("momentum", "nesterov", "weight_decay"):
         return "an optimizer that reads it, such as sgd"
-    if key in Naive.helper_sections:
+    if key == "train.evaluate_every":
+        return "a method that can predict in mid-episode, as icarl and gdumb cannot"
+    if key == "data.first_episode_classes":
+        return "a class stream of two or more episodes"
+    if key == "sampler":
         return "budget.iterations, with the method naive"
+    if key in ("distillation", "correction"):
+        return "a method that takes it, such as er. The correction ace is for the method naive alone"
     return {
         "equal_compute": "an arm that trains no self-supervised embedding",
         "budget": "a run that it applies to (see docs/budgeted.md)",

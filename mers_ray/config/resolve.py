@@ -7,20 +7,24 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeInt
 
 from mers_ray.budgeted.budget import BudgetSettings
+from mers_ray.budgeted.corrections import Correction
+from mers_ray.budgeted.distillation import TeacherLoss
 from mers_ray.common.errors import SettingError
 from mers_ray.common.registry import is_registered, look_up
 from mers_ray.common.settings import Settings, Usage
+from mers_ray.config.combinations import check_combination, check_components
 from mers_ray.config.entries import LISTS, SCALARS, Entries, Entry, Origin, component_class
 from mers_ray.config.parts import Part, read_part
 from mers_ray.data.base import Dataset
 from mers_ray.data.order import count_classes
 from mers_ray.embeddings.base import Embedding, SslSettings
-from mers_ray.learner.buffer_policies import Balanced, BufferPolicy
+from mers_ray.learner.buffer_policies import Balanced, BufferPolicy, ReservoirPolicy
 from mers_ray.learner.config import RunConfig
 from mers_ray.methods.base import Method
 from mers_ray.results.names import NO_SELECTOR
 from mers_ray.results.rows import RESERVED_COLUMNS
 from mers_ray.selectors.base import Selector
+from mers_ray.selectors.mers import MERS_EMBEDDINGS, MERS_SELECTOR, is_mers
 from mers_ray.training.schedules import StepDecay
 from mers_ray.training.settings import EPOCH_SETTINGS, REPLAY_SETTINGS, TrainSettings
 
@@ -103,14 +107,15 @@ class _Selection:
 def resolve(entries: Entries, bf16: bool) -> tuple[RunConfig, set[str]]:
     """The config, and the keys that are no slip in such a run. `bf16` is what `precision: auto` stands for."""
     is_budgeted = any(key.startswith("budget.") for key in entries)
-    if is_budgeted:
-        entries = {key: Entry(value, Origin("", key, Path())) for key, value in BUDGETED_DEFAULTS.items()} | entries
+    entries = _completed(entries, is_budgeted)
     reader = _Reader(entries, accepted=set(SCALARS))
     scalars = Scalars.parse("", {key: entries[key].value for key in SCALARS if key in entries})
     data = reader.use(reader.component("data", Usage()))
     count_classes(data, data.class_count)
     model = reader.use(reader.component("model", Usage()))
     method, buffer_size = _read_method(reader, data, scalars.buffer_size)
+    distillation, correction = _read_add_ons(reader, method, data)
+    has_reservoir = issubclass(component_class("buffer_policy", reader.name("buffer_policy")), ReservoirPolicy)
 
     has_no_selector = reader.name("selector") == NO_SELECTOR and not is_registered(Selector, NO_SELECTOR)
     uses_embeddings = not has_no_selector and component_class("selector", reader.name("selector")).uses_embeddings  # type: ignore[attr-defined]
@@ -118,11 +123,11 @@ def resolve(entries: Entries, bf16: bool) -> tuple[RunConfig, set[str]]:
         embeddings=reader.name("embeddings") if uses_embeddings else (),
         admits_new_classes=method.admits_new_classes,
         splits_batches=method.splits_batches,
-        distils=method.distils,
+        distils=method.distils or distillation is not None,
         pretrains=data.pretrain_classes > 0,
     )
     budget = reader.use(read_part(BudgetSettings, "budget", entries, usage)) if is_budgeted else None
-    if has_no_selector and (buffer_size != 0 or method.selects_batches):
+    if has_no_selector and ((buffer_size != 0 and not has_reservoir) or method.selects_batches):
         raise SettingError(
             "selector", f"'{NO_SELECTOR}' is for runs without a buffer. Name one, or set buffer_size: 0."
         )
@@ -131,14 +136,22 @@ def resolve(entries: Entries, bf16: bool) -> tuple[RunConfig, set[str]]:
         reader.accepted.add("selector")
     else:
         selection = _read_selection(reader, method, usage, scalars.buffer_size, buffer_size)
-    if buffer_size == 0 and not is_budgeted and not method.is_fine_tuning_without_a_buffer:
+    if has_reservoir and buffer_size not in (0, "all"):
+        selection.policy = reader.use(reader.component("buffer_policy", usage))
+        reader.used.setdefault("selector", NO_SELECTOR)
+    is_fine_tuning = method.is_fine_tuning_without_a_buffer and not (distillation or correction)
+    if buffer_size == 0 and not is_budgeted and not is_fine_tuning:
         reader.used["selector"] = NO_SELECTOR  # so that it is not taken for the bound "no replay"
 
     optimizer = reader.use(reader.component("train.optimizer", usage))
     schedule = reader.use(reader.component("train.schedule", usage))
     augmentation = reader.use(reader.component("train.augmentation", usage))
-    never_read = {*optimizer.ignores, *schedule.ignores, *(EPOCH_SETTINGS if budget else ())}
-    train = _read_train(reader, method, never_read, buffer_size, bf16)
+    never_read = {*optimizer.ignores, *schedule.ignores, *method.ignores, *(EPOCH_SETTINGS if budget else ())}
+    if not method.predicts_while_training:
+        never_read.add("evaluate_every")
+    if isinstance(schedule, StepDecay) and schedule.milestones is not None:
+        never_read.add("lr_step")
+    train = _read_train(reader, method, never_read, buffer_size, bf16, optimizer.default_lr or method.default_lr)
     metrics = _read_metrics(reader)
 
     config = RunConfig(
@@ -157,12 +170,39 @@ def resolve(entries: Entries, bf16: bool) -> tuple[RunConfig, set[str]]:
         metrics=metrics,
         seed=scalars.seed,
         budget=budget,
+        distillation=distillation,
+        correction=correction,
         equal_compute=selection.equal_compute,
         settings=reader.used | {"buffer_size": buffer_size, "seed": scalars.seed},
     )
-    _check_combination(config)
-    method.check_run(config.facts(usage.embeddings))
+    check_combination(config)
+    check_components(config, usage.embeddings)
     return config, reader.accepted
+
+
+def _completed(entries: Entries, is_budgeted: bool) -> Entries:
+    """With the defaults that a budget and the method bring, and with `mers` spelled out."""
+    defaults = dict(BUDGETED_DEFAULTS) if is_budgeted else {}
+    if "method" in entries and (selector := look_up(Method, entries["method"].value)[1].default_selector):
+        defaults["selector"] = selector
+    entries = {key: Entry(value, Origin("", key, Path())) for key, value in defaults.items()} | entries
+    if "selector" in entries and is_mers(entries["selector"].value):
+        origin = entries["selector"].origin
+        entries |= {"selector": Entry(MERS_SELECTOR, origin), "embeddings": Entry(MERS_EMBEDDINGS, origin)}
+    return entries
+
+
+def _read_add_ons(reader: _Reader, method: Method, data: Dataset) -> tuple[TeacherLoss | None, Correction | None]:
+    """`none` is no part of the run. Nor is a correction that is a loss, since the method has its own."""
+    used = {}
+    for section in method.add_on_sections:
+        part = reader.component(section, Usage())
+        if isinstance(part.value, Correction) and type(part.value).loss is not Correction.loss:
+            continue
+        reader.accept(part)
+        if part.value.name != "none" and (data.episodes > 1 or data.pretrain_classes):
+            used[section] = reader.use(part)
+    return used.get("distillation"), used.get("correction")
 
 
 def _read_method(reader: _Reader, data: Dataset, given_size: int | Literal["all"]) -> tuple[Method, Any]:
@@ -171,7 +211,7 @@ def _read_method(reader: _Reader, data: Dataset, given_size: int | Literal["all"
     reader.accept(part)
     method: Method = part.value
     is_joint = data.episodes == 1 and not data.pretrain_classes
-    has_use_for_buffer = method.uses_buffer and (not is_joint or method.overrides("end_episode"))
+    has_use_for_buffer = method.uses_buffer and (not is_joint or method.needs_last_selection)
     buffer_size = given_size if has_use_for_buffer else 0
     if buffer_size == 0 and method.is_fine_tuning_without_a_buffer:
         # Its loss is never called, so only the settings that it cannot be made without are kept.
@@ -201,7 +241,7 @@ def _read_selection(reader: _Reader, method: Method, usage: Usage, given_size: A
         if not _trains(embeddings):
             reader.accepted.add("equal_compute")
 
-    if buffer_size in (0, "all"):
+    if buffer_size in (0, "all") or isinstance(policy.value, ReservoirPolicy):
         return _Selection(reader.use(selector) if method.selects_batches else None)
     selection = _Selection(reader.use(selector), reader.use(policy), tuple(map(reader.use, embeddings)))
     if embeddings:
@@ -218,7 +258,9 @@ def _trains(embeddings: list[Part[Any]]) -> bool:
     return any("training" in embedding.value.needs for embedding in embeddings)
 
 
-def _read_train(reader: _Reader, method: Method, never_read: set[str], buffer_size: Any, bf16: bool) -> TrainSettings:
+def _read_train(
+    reader: _Reader, method: Method, never_read: set[str], buffer_size: Any, bf16: bool, default_lr: float
+) -> TrainSettings:
     given: TrainSettings = read_part(TrainSettings, "train", reader.entries, Usage()).value
     if method.splits_batches:  # it has one batch, and no replay batch
         never_read = never_read | REPLAY_SETTINGS
@@ -228,7 +270,7 @@ def _read_train(reader: _Reader, method: Method, never_read: set[str], buffer_si
         # A method of its own may still pass several batches through the network.
         unused |= REPLAY_SETTINGS if method.is_fine_tuning_without_a_buffer else {"replay_batch_size"}
 
-    values: dict[str, Any] = {"lr": given.lr or method.default_lr}
+    values: dict[str, Any] = {"lr": given.lr or default_lr}
     values["replay_batch_size"] = given.replay_batch_size or given.batch_size
     if given.precision == "auto":
         values["precision"] = "bf16" if bf16 else "fp32"
@@ -246,18 +288,3 @@ def _read_metrics(reader: _Reader) -> tuple[Any, ...]:
     if names:
         reader.used["metrics"] = "+".join(names)
     return tuple(reader.use(reader.listed("metrics", name, Usage())) for name in names)
-
-
-def _check_combination(config: RunConfig) -> None:
-    method, data, budget = config.method, config.data, config.budget
-    if any(size < 1 for size in config.replay_draws):
-        raise SettingError("method", f"'{method.name}' asks for an empty draw from the buffer.")
-    if method.stores_logits and config.buffer_size == "all":
-        problem = f"'{method.name}' stores logits for each exemplar, so it needs a number here."
-        raise SettingError("buffer_size", problem)
-    if budget and type(config.schedule) is StepDecay:
-        raise SettingError("train.schedule", "'step' counts epochs, and under a budget there are none. Use linear.")
-    if data.pretrain_classes and not budget:
-        raise SettingError("data.pretrain_classes", "it needs a budget. Set budget.iterations.")
-    if data.pretrain_classes and budget and not (budget.pretrain_iterations or config.model.is_pretrained):
-        raise SettingError("data.pretrain_classes", "set budget.pretrain_iterations, or use a pretrained model.")

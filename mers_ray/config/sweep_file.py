@@ -24,7 +24,8 @@ RESERVED_NAMES = (
     "mlflow.lock",
     "ui.log",
 )  # the output folder's own entries
-LIST_VALUED = ("data.class_order", "jitter")  # where `--set KEY=[a, b]` is one value, not an axis
+# For these, `--set KEY=[a, b]` is one value and not an axis.
+LIST_VALUED = re.compile(r"data\.class_order|train\.schedule\.milestones|(?!train\.augmentation\.).*jitter")
 
 Axes = dict[str, list[Entries]]
 
@@ -171,8 +172,8 @@ def _axis(key: str, values: list[Any], origin: Origin) -> Axes:
 
 def _override(key: str, value: Any, origin: Origin) -> Axes:
     is_axis = isinstance(value, list)
-    if is_axis and (key in LISTS or key.endswith(LIST_VALUED)):
-        is_axis = any(isinstance(item, list) or (key in LISTS and "+" in str(item)) for item in value)
+    if is_axis and (key in LISTS or LIST_VALUED.fullmatch(key)):
+        is_axis = any(_is_whole_value(key, item) for item in value)
     if is_axis and not value:
         raise origin.error("the axis is empty. List its values.")
     axes = _axis(key, value if is_axis else [value], origin)
@@ -180,6 +181,11 @@ def _override(key: str, value: Any, origin: Origin) -> Axes:
         return axes
     # `--set train={lr: 0.1, epochs: 1}` pins each of its keys.
     return {dotted: [{dotted: entry}] for (entries,) in axes.values() for dotted, entry in entries.items()}
+
+
+def _is_whole_value(key: str, item: Any) -> bool:
+    """For a setting that takes a list: whether this is a value of its own, and not an item of one."""
+    return isinstance(item, list) or ("+" in str(item) if key in LISTS else isinstance(item, dict))
 
 
 def _rules(rules: Any, origin: Origin) -> list[Entries]:

@@ -14,6 +14,11 @@ from mers_ray.common.registry import Component
 from mers_ray.common.settings import Usage
 from mers_ray.data.images import ImageFiles
 
+ORDER_SOURCES = ("icarl", "avalanche")
+PublishedOrder = Annotated[
+    str, Field(pattern=rf"^({'|'.join(ORDER_SOURCES)}):\d{{1,10}}$")
+]  # `{icarl: 1993}` in a file
+
 
 @dataclass(frozen=True)
 class Splits:
@@ -37,10 +42,11 @@ class Dataset(Component):
     class_count: ClassVar[int | None] = None  # if known, episodes are checked without the data
 
     episodes: PositiveInt = 10
+    first_episode_classes: PositiveInt | None = None
     stream: Literal["class", "data", "time"] = "class"
     pretrain_classes: NonNegativeInt = 0
     classes: PositiveInt | None = None
-    class_order: Literal["canonical", "seed"] | NonNegativeInt | tuple[int | str, ...] = "canonical"
+    class_order: Literal["canonical", "seed"] | NonNegativeInt | PublishedOrder | tuple[int | str, ...] = "canonical"
     train_per_class: PositiveInt | None = None
     test_per_class: PositiveInt | None = None
     validation: Annotated[float, Field(ge=0, lt=1)] = 0.0
@@ -64,9 +70,11 @@ class Dataset(Component):
         return []
 
     def used_settings(self, usage: Usage) -> dict[str, Any]:
-        if self.stream == "class" or isinstance(self.class_order, tuple):
-            return dict(self)
-        return {key: value for key, value in self if key != "class_order"}
+        is_used = {
+            "class_order": self.stream == "class" or isinstance(self.class_order, tuple),
+            "first_episode_classes": self.stream == "class" and self.episodes > 1,
+        }
+        return {key: value for key, value in self if is_used.get(key, True)}
 
 
 # These choose among the loaded images or augment them, so loading does not depend on them.

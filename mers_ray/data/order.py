@@ -1,5 +1,8 @@
 """Which classes a run has, and in which order."""
 
+import numpy as np
+import torch
+
 from mers_ray.common.errors import SettingError, suggest
 from mers_ray.common.randomness import stream
 from mers_ray.data.base import Dataset
@@ -20,6 +23,9 @@ def class_order(dataset: Dataset, names: list[str], marked: int, seed: int) -> l
     if order == "seed" or isinstance(order, int):
         rng = stream(seed if order == "seed" else int(order), "class order")
         labels[pretraining:] = rng.permutation(labels[pretraining:]).tolist()
+    elif isinstance(order, str) and order != "canonical":
+        streamed = labels[pretraining:]
+        labels[pretraining:] = [streamed[place] for place in _published_permutation(order, len(streamed))]
     return labels
 
 
@@ -36,14 +42,25 @@ def count_classes(dataset: Dataset, available: int | None) -> int | None:
         raise SettingError(key, f"a classifier needs at least 2 classes, and there are {count}.")
     if (streamed := count - dataset.pretrain_classes) < 1:
         raise SettingError("data.pretrain_classes", f"that leaves none of the {count} classes for the stream.")
-    if dataset.stream == "class" and streamed % dataset.episodes:
-        divisors = ", ".join(str(d) for d in range(1, streamed + 1) if streamed % d == 0)
-        raise SettingError(
-            "data.episodes",
-            f"{streamed} classes do not split into {dataset.episodes} equal episodes. "
-            f"Choose from {divisors}, or change data.classes.",
-        )
+    if dataset.stream == "class":
+        _check_episodes(streamed, dataset.episodes, dataset.first_episode_classes)
     return count
+
+
+def _check_episodes(classes: int, episodes: int, first: int | None) -> None:
+    if first and first >= classes:
+        raise SettingError("data.first_episode_classes", f"that leaves none of {classes} for the other episodes.")
+    if episodes > (most := classes - (first or 1) + 1):
+        with_first = f", with {first} in the first episode," if first else ""
+        raise SettingError("data.episodes", f"{classes} classes{with_first} fill {most} episodes at most. Use fewer.")
+
+
+def _published_permutation(order: str, count: int) -> list[int]:
+    """As those libraries draw it from their seed."""
+    source, seed = order.split(":")
+    if source == "icarl":
+        return np.random.RandomState(int(seed)).permutation(count).tolist()
+    return torch.randperm(count, generator=torch.Generator().manual_seed(int(seed))).tolist()
 
 
 def _listed(order: tuple[int | str, ...], names: list[str]) -> list[int]:

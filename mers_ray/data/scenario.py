@@ -8,6 +8,7 @@ from mers_ray.common.errors import SettingError
 from mers_ray.common.randomness import stream
 from mers_ray.data.base import Dataset
 from mers_ray.data.decoded import Decoded
+from mers_ray.data.episodes import episode_sizes
 from mers_ray.data.order import class_order
 from mers_ray.data.overlap import Overlap, Used, find_overlap
 from mers_ray.store.files import digest
@@ -189,7 +190,9 @@ def _arrivals(dataset: Dataset, decoded: Decoded, train: list[np.ndarray], seed:
     before = [np.full(len(indices), PRETRAINING) for indices in train[: dataset.pretrain_classes]]
     train = train[dataset.pretrain_classes :]
     if dataset.stream == "class":
-        return before + [np.full(len(indices), c * dataset.episodes // len(train)) for c, indices in enumerate(train)]
+        sizes = episode_sizes(len(train), dataset.episodes, dataset.first_episode_classes)
+        episode_of_class = np.repeat(np.arange(dataset.episodes), sizes)
+        return before + [np.full(len(indices), episode_of_class[c]) for c, indices in enumerate(train)]
     images = np.concatenate(train)
     if len(images) < dataset.episodes:
         raise SettingError("data.episodes", f"the stream has only {len(images)} images. Use fewer episodes.")

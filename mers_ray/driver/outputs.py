@@ -7,12 +7,13 @@ from pathlib import Path
 from rich.console import Console
 
 from mers_ray.cli.terminal import command_line, print_tables
+from mers_ray.results.across_methods import places_across_methods
 from mers_ray.results.metrics import own_metrics
 from mers_ray.results.outcome import Outcome
 from mers_ray.results.reader import read_outcomes, read_run
 from mers_ray.results.rows import outcome_row, write_results
 from mers_ray.results.run_list import RunList, write_run_list
-from mers_ray.results.summary import summarise
+from mers_ray.results.summary import as_tables, summarise
 from mers_ray.store.folder import Store
 from mers_ray.tracking.location import is_server, runs_page, tracking_uri
 from mers_ray.tracking.tracker import Tracker
@@ -46,7 +47,10 @@ class Outputs:
         self._read_unfinished()
         runs = [(self.run_list.runs[run_id], self._outcomes[run_id]) for run_id in run_ids]
         if any(outcome.status == "finished" for _, outcome in runs):
-            tables = summarise(runs, self.run_list.grid_keys(list(self.run_list.runs.values())))
+            grid_keys = self.run_list.grid_keys(list(self.run_list.runs.values()))
+            places = places_across_methods({run_id: self.run_list.runs[run_id] for run_id in run_ids}, grid_keys)
+            together = as_tables((place, self.run_list.runs[one], self._outcomes[one]) for one, place in places)
+            tables = summarise(runs, grid_keys) | together
             split = " on validation data" if any(settings["data.validation"] for settings, _ in runs) else ""
             print_tables(console, tables, f"final average accuracy (%){split}")
 

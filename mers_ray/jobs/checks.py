@@ -6,6 +6,7 @@ import torch
 from mers_ray.common.errors import SettingError, one_line
 from mers_ray.common.limits import usable_memory
 from mers_ray.common.randomness import seeded_globals
+from mers_ray.config.combinations import check_components
 from mers_ray.embeddings.pretrained import DINOV2_PATCH_SIZE, DinoV2, Pretrained, Timm
 from mers_ray.identity.components import built_in_part, mentions
 from mers_ray.jobs.job import Job
@@ -20,7 +21,7 @@ MOST_UNSEEN_SHARE = 0.02  # some published networks leave this much: patches of 
 
 def check_against_data(job: Job) -> None:
     config, scenario = job.config, job.scenario
-    config.method.check_run(config.facts(tuple(embedding.name for embedding in config.embeddings), scenario))
+    check_components(config, tuple(embedding.name for embedding in config.embeddings), scenario)
     _check_loss_is_called(config)
     for episode in scenario.all_episodes if config.capacity else ():
         job.buffer_plan.quotas(episode)  # refuses what a policy must not give

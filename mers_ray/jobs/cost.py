@@ -30,15 +30,14 @@ def work_items(job: Job) -> list[WorkItem]:
     candidates = job.buffer_plan.candidate_counts()
     ssl_passes = 2 * config.ssl.epochs if config.ssl else 0  # of each image: two views in each epoch
     extra_images = ssl_passes * sum(candidates.values()) // scenario.episodes if config.equal_compute else 0
+    method = str(
+        [config.method, config.method.helpers, config.distillation, config.replay_draws, config.train.joint_batch]
+    )
     items = []
     for episode in scenario.all_episodes:
         label = "pretraining" if episode == PRETRAINING else "training"
-        is_first = episode == scenario.all_episodes.start
-        step = (
-            label
-            if is_first
-            else f"{config.method} {config.method.helpers} {config.replay_draws} {config.train.joint_batch}"
-        )
+        is_first = episode == scenario.all_episodes.start and job.shares_start
+        step = label if is_first else method
         images = _training_images(job, episode) + (0 if episode == PRETRAINING else extra_images)
         items.append(WorkItem(job.training_key(episode), episode, label, f"{step} {network}", images, is_first))
     for work in job.shared_work.values():
@@ -64,5 +63,5 @@ def _training_images(job: Job, episode: int) -> int:
         iterations = config.budget.pretrain_iterations if episode == PRETRAINING else config.budget.iterations
         return iterations * batch_size
     arrived = int((scenario.counts(episode) - scenario.counts(episode - 1)).sum())
-    replayed = 0 if episode == scenario.all_episodes.start else sum(config.replay_draws)
+    replayed = 0 if episode == scenario.all_episodes.start and not config.has_reservoir else sum(config.replay_draws)
     return config.train.epochs * steps_per_epoch(arrived, batch_size) * (batch_size + replayed)

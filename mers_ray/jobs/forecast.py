@@ -78,7 +78,9 @@ def example_trainer(job: Job, episode: int, device: torch.device) -> Trainer:
     if episode == PRETRAINING:
         return Trainer(pretraining_learner(config, scenario, pixels), episode, Buffer())
     buffer = Buffer()
-    if episode > scenario.all_episodes.start:
+    if config.has_reservoir or config.method.selects_before_training:
+        buffer.exemplars = [np.arange(1) for _ in range(scenario.classes(episode).stop)]
+    elif episode > scenario.all_episodes.start:
         is_unlimited = config.buffer_size == "all"
         counts = scenario.counts(episode - 1).tolist() if is_unlimited else job.buffer_plan.quotas(episode - 1)
         buffer.exemplars = [np.arange(count) for count in counts]

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from mers_ray.budgeted.corrections import Fitted
 from mers_ray.common.settings import Settings
 from mers_ray.data.scenario import PRETRAINING, Scenario
 from mers_ray.embeddings.base import Embedding
@@ -91,14 +92,17 @@ class Job:
     @property
     def data_identity(self) -> dict[str, Any]:
         identity: dict[str, Any] = {"padding": self.scenario.padding, "flip": self.scenario.flip}
-        if self.config.method.validates and self.scenario.has_validation:
+        validates = self.config.method.validates or isinstance(self.config.correction, Fitted)
+        if validates and self.scenario.has_validation:
             identity["validation"] = self.scenario.validation_fingerprint
         return identity
 
     @cached_property
     def shared_work(self) -> dict[str, SharedWork]:
         """By what it is, as in `first episode` or `simclr 3`."""
-        work = {"pretraining" if self.scenario.pretrain_classes else "first episode": self._start}
+        work = {}
+        if self.shares_start:
+            work["pretraining" if self.scenario.pretrain_classes else "first episode"] = self._start
         shared = [embedding for embedding in self.config.embeddings if "classifier" not in embedding.needs]
         for episode in filter(self.buffer_plan.selects_after, self.scenario.all_episodes) if shared else ():
             for embedding in shared:
@@ -109,8 +113,13 @@ class Job:
     def buffer_plan(self) -> BufferPlan:
         return BufferPlan(self.config, self.scenario)
 
+    @property
+    def shares_start(self) -> bool:
+        return self.scenario.pretrain_classes > 0 or self.config.shares_first_episode
+
     def training_key(self, episode: int) -> str:
-        return episode_key(self.run_id, episode) if episode > self.scenario.all_episodes.start else self._start.key
+        is_shared = episode == self.scenario.all_episodes.start and self.shares_start
+        return self._start.key if is_shared else episode_key(self.run_id, episode)
 
     def embedding_key(self, embedding: Embedding, episode: int) -> str:
         return self.shared_work[artifact_name(embedding, episode)].key
@@ -156,6 +165,8 @@ class Job:
         if method.changes_first_episode:
             used += ["method", *method.first_episode_helpers]
             unused_settings = frozenset()
+        if config.correction and config.correction.changes_first_episode:
+            used.append("correction")
         data: list[Any] = [scenario.episode_fingerprints[0], len(scenario.class_names)]
         if config.equal_compute and config.ssl:  # its length depends on all the selections of the run
             used.append("equal_compute")

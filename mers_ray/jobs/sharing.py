@@ -27,10 +27,9 @@ class Sharing:
 def count_sharing(jobs: Iterable[Job]) -> Sharing:
     starts, trainings = set(), []
     for job in jobs:
+        starts.add(job.training_key(job.scenario.all_episodes.start))
         for work in job.shared_work.values():
-            if work.embedding is None:
-                starts.add(work.key)
-            elif "training" in work.embedding.needs:
+            if work.embedding and "training" in work.embedding.needs:
                 trainings.append(work.key)
     return Sharing(len(starts), len(set(trainings)), len(trainings))
 
@@ -50,7 +49,8 @@ def _stand_in_images(data: Dataset) -> Decoded:
     listed = data.class_order if isinstance(data.class_order, tuple) else ()
     names = [item for item in listed if isinstance(item, str)]
     positions = [item for item in listed if isinstance(item, int)]
-    classes = data.class_count or data.classes or len(listed) or data.pretrain_classes + 2 * data.episodes
+    enough = (data.first_episode_classes or 0) + 2 * data.episodes
+    classes = data.class_count or data.classes or len(listed) or data.pretrain_classes + enough
     classes = max([classes, len(listed), *(position + 1 for position in positions)])
     names += [f"class {label}" for label in range(len(names), classes)]
     per_class = max(STAND_IN_IMAGES, data.episodes, (data.train_per_class or 0) + 1, (data.test_per_class or 0) + 1)

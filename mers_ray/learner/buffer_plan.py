@@ -25,7 +25,7 @@ class BufferPlan:
     def selects_after(self, episode: int) -> bool:
         """Not if the classes to rank get no place. Nor after the last episode, unless the method then looks."""
         is_last = episode == self._scenario.episodes - 1
-        if not self._config.capacity or (is_last and not self._config.method.overrides("end_episode")):
+        if not self._config.capacity or (is_last and not self._config.method.needs_last_selection):
             return False
         quotas = self.quotas(episode)
         return any(quotas if self._ranks_old_classes else (quotas[label] for label in self._scenario.present(episode)))

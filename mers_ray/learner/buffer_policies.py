@@ -41,3 +41,8 @@ class Balanced(BufferPolicy):
         have_images_left = np.flatnonzero(sizes > rounds)
         quotas[have_images_left[:left_over]] += 1
         return quotas
+
+
+@register("reservoir")
+class ReservoirPolicy(BufferPolicy):
+    """No quotas and no selector: the buffer is a uniform sample of all images so far. See `training/reservoir.py`."""

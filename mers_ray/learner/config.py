@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from mers_ray.budgeted.budget import BudgetSettings
+from mers_ray.budgeted.corrections import Correction
+from mers_ray.budgeted.distillation import TeacherLoss
 from mers_ray.common.registry import Component
 from mers_ray.data.base import Dataset
 from mers_ray.data.scenario import Scenario
 from mers_ray.embeddings.base import Embedding, SslSettings, Training
-from mers_ray.learner.buffer_policies import Balanced, BufferPolicy
+from mers_ray.learner.buffer_policies import Balanced, BufferPolicy, ReservoirPolicy
 from mers_ray.learner.metrics import Metric
 from mers_ray.methods.base import Method
 from mers_ray.methods.inputs import RunFacts
@@ -37,6 +39,8 @@ class RunConfig:
     metrics: tuple[Metric, ...]
     seed: int
     budget: BudgetSettings | None
+    distillation: TeacherLoss | None  # these two are put around the method. `naive` has them among its helpers
+    correction: Correction | None
     equal_compute: Embedding | None  # the run gets this embedding's cost as extra training
     settings: dict[str, Any]  # all of the above that the run uses, by dotted key
 
@@ -46,6 +50,7 @@ class RunConfig:
         found: dict[str, Component | None] = {"data": self.data, "method": self.method, "selector": self.selector}
         found |= {f"embeddings.{embedding.name}": embedding for embedding in self.embeddings}
         found |= {**self.method.helpers, "equal_compute": self.equal_compute, **self.training_components}
+        found |= {"distillation": self.distillation, "correction": self.correction}
         if type(self.buffer_policy) is not Balanced:
             found["buffer_policy"] = self.buffer_policy
         found |= {f"metrics.{metric.name}": metric for metric in self.metrics}
@@ -56,12 +61,24 @@ class RunConfig:
         """Those of `components` that any training of the classifier depends on, from its first step."""
         usual = (TimmModel, Sgd, LinearDecay if self.budget else StepDecay, CropAndFlip)
         chosen = (self.model, self.optimizer, self.schedule, self.augmentation)
-        return {component.section: component for component in chosen if type(component) not in usual}
+        others = [one for one in chosen if type(one) not in usual]
+        if type(self.schedule) in usual and self.schedule.model_dump(exclude_defaults=True, exclude={"name"}):
+            others.append(self.schedule)
+        return {component.section: component for component in others}
 
     @property
     def capacity(self) -> int:
         """The places that a selector has to fill."""
-        return 0 if self.buffer_size == "all" else self.buffer_size
+        return 0 if self.buffer_size == "all" or self.has_reservoir else self.buffer_size
+
+    @property
+    def has_reservoir(self) -> bool:
+        return isinstance(self.buffer_policy, ReservoirPolicy)
+
+    @property
+    def shares_first_episode(self) -> bool:
+        """Not if the buffer has a part in it."""
+        return not (self.has_reservoir or self.method.selects_before_training)
 
     @property
     def ssl_training(self) -> Training | None:
@@ -72,4 +89,6 @@ class RunConfig:
         return self.method.draw_sizes(self.train.replay_batch_size)
 
     def facts(self, embeddings: tuple[str, ...], scenario: Scenario | None = None) -> RunFacts:
-        return RunFacts(self.data.stream, embeddings, self.train.batch_size, self.budget, self.selector, scenario)
+        return RunFacts(
+            self.data.stream, embeddings, self.train.batch_size, self.budget, self.selector, self.buffer_size, scenario
+        )

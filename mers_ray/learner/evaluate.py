@@ -24,11 +24,24 @@ class Tested:
 
     labels: np.ndarray
     hits: np.ndarray  # whether each was classified rightly
+    task_hits: np.ndarray  # and whether it was, when only these classes compete
     scores: Tensor  # empty unless a metric needs them
 
 
 def evaluate(learner: Learner, episode: int, outcome: EpisodeRecord, matrix: list[list[float]]) -> None:
     """Fills in the scores of `outcome`. `matrix` has the rows of the earlier episodes."""
+    tested = _score(learner, episode, outcome)
+    if learner.config.metrics:
+        outcome.metrics = _measure(learner, episode, tested, [*matrix, outcome.accuracy])
+
+
+def average_accuracy(learner: Learner, episode: int) -> float:
+    """In mid-episode, on all the classes that have arrived."""
+    _score(learner, episode, outcome := EpisodeRecord(accuracy=[]))
+    return outcome.average_accuracy
+
+
+def _score(learner: Learner, episode: int, outcome: EpisodeRecord) -> list[Tested]:
     scenario = learner.scenario
     seen = scenario.classes(episode).stop
     if scenario.classes_recur:
@@ -42,6 +55,8 @@ def evaluate(learner: Learner, episode: int, outcome: EpisodeRecord, matrix: lis
 
     if not scenario.classes_recur:
         outcome.accuracy = [_percent([of_episode]) for of_episode in stream]
+    if not scenario.classes_recur and not is_joint(scenario):
+        outcome.task_accuracy = [100 * int(one.task_hits.sum()) / len(one.task_hits) for one in stream]
     if scenario.classes_recur or pretraining:
         outcome.pooled = {"stream": _percent(stream)}
     if pretraining:
@@ -49,8 +64,7 @@ def evaluate(learner: Learner, episode: int, outcome: EpisodeRecord, matrix: lis
     if is_joint(scenario):  # so that it can be scored by the episodes of the runs that it is compared with
         outcome.class_hits = np.bincount(stream[0].labels[stream[0].hits], minlength=seen).tolist()
         outcome.class_tests = np.bincount(stream[0].labels, minlength=seen).tolist()
-    if learner.config.metrics:
-        outcome.metrics = _measure(learner, episode, pretraining + stream, [*matrix, outcome.accuracy])
+    return pretraining + stream
 
 
 def is_joint(scenario: Scenario) -> bool:
@@ -73,12 +87,13 @@ def _test(learner: Learner, groups: list[range], seen: int) -> list[Tested]:
 
     images_of_groups = [pixels.chunks(np.concatenate([scenario.test[label] for label in group])) for group in groups]
     best_scores, predictions, kept = [], [], []
-    for chunks in images_of_groups:
+    for group, chunks in zip(groups, images_of_groups, strict=True):
         with seeded_globals(learner.config.seed, "evaluation"), evaluating(network), evaluating(method.state):
             for images in chunks:
                 for scores in in_batches(predict, images):
                     best_scores.append(scores.amax(dim=1))
-                    predictions.append(scores.argmax(dim=1))
+                    within_group = group.start + scores[:, group.start : group.stop].argmax(dim=1)
+                    predictions.append(torch.stack([scores.argmax(dim=1), within_group], dim=1))
                     if learner.config.metrics:
                         kept.append(scores)
     require_finite(torch.cat(best_scores))  # a score of −∞ only rules a class out
@@ -88,7 +103,8 @@ def _test(learner: Learner, groups: list[range], seen: int) -> list[Tested]:
     for group in groups:
         labels = np.repeat(group, [len(scenario.test[label]) for label in group])
         rows = slice(start, start + len(labels))
-        tested.append(Tested(labels, all_predictions[rows] == labels, all_scores[rows]))
+        hits, task_hits = labels == all_predictions[rows].T
+        tested.append(Tested(labels, hits, task_hits, all_scores[rows]))
         start = rows.stop
     return tested
 

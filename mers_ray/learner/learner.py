@@ -8,7 +8,7 @@ from torch import nn
 
 from mers_ray.budgeted.budget import Budget
 from mers_ray.common.randomness import seeded_globals
-from mers_ray.common.state import fresh_copy, kept_outside_state
+from mers_ray.common.state import State, fresh_copy, kept_outside_state
 from mers_ray.data.pixels import Pixels
 from mers_ray.data.scenario import Scenario
 from mers_ray.learner.buffer import Buffer
@@ -17,6 +17,7 @@ from mers_ray.learner.config import RunConfig
 from mers_ray.methods.inputs import Episode
 from mers_ray.training.flops import Cost, count_flops, image_cost
 from mers_ray.training.networks import Backbone, Classifier, place
+from mers_ray.training.reservoir import Reservoir
 
 Weights = dict[str, dict[str, torch.Tensor]]  # `backbone` and `head`
 
@@ -44,6 +45,8 @@ class Learner:
         self.augmentation, self.schedule = fresh_copy(config.augmentation), fresh_copy(config.schedule)
         with seeded_globals(config.seed, "method"):
             self.method.adapt(self.network)
+            if config.correction:
+                fresh_copy(config.correction).adapt(self.network)
             self.network.to(device)
             if pretrained:
                 self._start_from(pretrained)
@@ -52,6 +55,11 @@ class Learner:
         self.method.state.finish_setup()
         with seeded_globals(config.seed, "selector"):
             self.selector = config.selector.started(device) if config.selector else None
+        self.reservoir = Reservoir(scenario, int(config.buffer_size), config.seed) if config.has_reservoir else None
+        self.reservoir_state: State | None = None
+        if self.reservoir and self.method.stores_logits:  # they change in every step, so they stay on the device
+            self.reservoir_state = State(device)
+            self.reservoir_state.logits = torch.zeros(self.reservoir.size + 1, classes)
         self.step_costs: dict[tuple, Cost] = {}  # a step is measured once for each kind
         self._attributes = self._kept_outside_state()
 
@@ -61,6 +69,8 @@ class Learner:
         modules: dict[str, nn.Module] = {"network": self.network, "method": self.method.state}
         if self.selector:
             modules["selector"] = self.selector.state
+        if self.reservoir_state:
+            modules["reservoir"] = self.reservoir_state
         return modules
 
     @property
@@ -103,7 +113,15 @@ class Learner:
     def episode(self, index: int, buffer: Buffer) -> Episode:
         config, buffered = self.config, buffer.indices(self.scenario.train)
         return Episode(
-            index, self.network, config.train, config.seed, self.scenario, self.pixels, buffered, self.selector
+            index,
+            self.network,
+            config.train,
+            config.seed,
+            self.scenario,
+            self.pixels,
+            buffered,
+            self.selector,
+            self.reservoir,
         )
 
     def call_hook(self, hook: str, episode: Episode) -> int:

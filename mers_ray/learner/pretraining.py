@@ -9,6 +9,7 @@ from mers_ray.budgeted.samplers import Uniform
 from mers_ray.data.pixels import Pixels
 from mers_ray.data.scenario import PRETRAINING, Scenario
 from mers_ray.learner.buffer import Buffer
+from mers_ray.learner.buffer_policies import Balanced
 from mers_ray.learner.config import RunConfig
 from mers_ray.learner.learner import Learner, Weights
 from mers_ray.learner.trainer import Trainer
@@ -24,10 +25,15 @@ def pretraining_config(config: RunConfig) -> RunConfig:
     plain = {"sampler": Uniform(), "distillation": NoDistillation(), "correction": NoCorrection()}
     return replace(
         config,
-        train=config.train.model_copy(update={"lr": budget.pretrain_lr, "replay_batch_size": None}),
+        train=config.train.model_copy(
+            update={"lr": budget.pretrain_lr, "replay_batch_size": None, "evaluate_every": None}
+        ),
         budget=BudgetSettings(iterations=iterations, micro_batch_size=micro_batch_size) if iterations else None,
         method=Naive().with_helpers(plain),
         selector=None,
+        buffer_policy=Balanced(name="balanced"),
+        distillation=None,
+        correction=None,
         equal_compute=None,
     )
 

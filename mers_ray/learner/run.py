@@ -14,6 +14,7 @@ from mers_ray.learner.config import RunConfig
 from mers_ray.learner.evaluate import evaluate
 from mers_ray.learner.learner import Learner
 from mers_ray.learner.pretraining import pretrain
+from mers_ray.learner.reservoir_filler import ReservoirFiller
 from mers_ray.learner.selection import BufferFiller, Rank
 from mers_ray.learner.trainer import Trainer
 from mers_ray.store.checkpointer import Checkpointer
@@ -37,7 +38,8 @@ class Run:
             pretrained = store.shared("pretraining", partial(pretrain, config, scenario, self.pixels))
         self.learner = Learner(config, scenario, self.pixels, len(scenario.class_names), pretrained)
         self.network = self.learner.network
-        self.filler = BufferFiller(self.learner, store, rank)
+        reservoir = self.learner.reservoir
+        self.filler = ReservoirFiller(self.learner, reservoir) if reservoir else BufferFiller(self.learner, store, rank)
         if checkpoint:
             self.learner.load_state_dict(checkpoint)
             self.filler.buffer = Buffer(checkpoint["exemplars"], checkpoint["logits"])
@@ -46,8 +48,13 @@ class Run:
         learner, episode, outcome = self.learner, len(self.record.episodes), EpisodeRecord(accuracy=[])
         if episode == 0 and self.scenario.pretrain_classes:
             self.filler.refill(PRETRAINING, outcome)
-        self._train(episode, outcome)
-        self.filler.refill(episode, outcome)
+        if learner.method.selects_before_training:
+            self.network.seen[: self.scenario.classes(episode).stop] = True  # a selector may ask for their losses
+            self.filler.refill(episode, outcome)
+            self._train(episode, outcome)
+        else:
+            self._train(episode, outcome)
+            self.filler.refill(episode, outcome)
         outcome.train_flops += learner.call_hook(
             "end_episode", learner.episode(episode, self.filler.kept_after(episode))
         )
@@ -64,18 +71,20 @@ class Run:
 
     def _train(self, episode: int, outcome: EpisodeRecord) -> None:
         def train(checkpointer: Checkpointer) -> dict[str, Any]:
-            spent = Trainer(self.learner, episode, self.filler.replayed_in(episode)).train(checkpointer)
+            steps_before = sum(earlier.iterations or 0 for earlier in self.record.episodes)
+            spent = Trainer(self.learner, episode, self.filler.replayed_in(episode), steps_before).train(checkpointer)
             outcome.train_seconds = checkpointer.seconds
             outcome.notes += checkpointer.notes
             return asdict(spent)
 
-        if episode == self.scenario.all_episodes.start:  # nothing is replayed yet, so runs have it in common
+        if episode == self.scenario.all_episodes.start and self.config.shares_first_episode:
             result = self.store.shared("first episode", lambda checkpointer: train(checkpointer) | self._first_state())
             self.learner.load_state_dict(result)
         else:
             result = train(self.store.episode_checkpointer(episode))
         outcome.iterations, outcome.train_flops = result["iterations"], result["train_flops"]
         outcome.select_flops += result["select_flops"]
+        outcome.accuracy_by_step = result.get("accuracy_by_step", [])
 
     def _first_state(self) -> dict[str, Any]:
         if not self.learner.can_be_saved:

@@ -44,6 +44,8 @@ class BufferFiller:
 
     def replayed_in(self, episode: int) -> Buffer:
         """What the episode's training draws on, besides its own images."""
+        if self.config.method.selects_before_training:
+            return self.kept_after(episode)
         if episode == self.scenario.all_episodes.start:
             return Buffer()
         if not self.config.method.admits_new_classes:

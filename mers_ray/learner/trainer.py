@@ -6,6 +6,7 @@ A step has fixed shapes, draws nothing and never waits for the device, so that o
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +15,9 @@ from torch.nn.functional import cross_entropy
 
 from mers_ray.common.randomness import derive_seed, seeded_globals, stream
 from mers_ray.data.pixels import Draws, EpochDraws, Feed, to_float
+from mers_ray.learner.add_ons import AddOns
 from mers_ray.learner.buffer import Buffer
+from mers_ray.learner.evaluate import average_accuracy
 from mers_ray.learner.learner import Learner
 from mers_ray.methods.batches import Chosen
 from mers_ray.methods.inputs import Batch, Step
@@ -22,6 +25,7 @@ from mers_ray.store.checkpointer import Checkpointer
 from mers_ray.training.augmentation import ImageFacts
 from mers_ray.training.flops import Cost, count_flops, training_cost
 from mers_ray.training.graph import fastest
+from mers_ray.training.inference import evaluating
 from mers_ray.training.schedules import Position
 from mers_ray.training.state import TrainingState
 
@@ -33,38 +37,41 @@ class Spent:
     iterations: int
     train_flops: int
     select_flops: int  # on choosing batches
+    accuracy_by_step: list[tuple[int, float]]
 
 
 class Trainer:
     """Making it begins the episode, and `train` does the rest. `buffer` is what the episode may replay."""
 
-    def __init__(self, learner: Learner, index: int, buffer: Buffer) -> None:
+    def __init__(self, learner: Learner, index: int, buffer: Buffer, steps_before: int = 0) -> None:
         self.learner, self.config, self.scenario = learner, learner.config, learner.scenario
         self.network, self.method = learner.network, learner.method
         self.network.seen[: self.scenario.classes(index).stop] = True
-        self.episode = learner.episode(index, buffer)
+        self.add_ons = AddOns(self.config, learner.episode(index, buffer))
+        self.episode, self._steps_before = self.add_ons.episode, steps_before
         self._hook_flops = learner.call_hook("begin_episode", self.episode)
         self.network.train()
 
         self.plan = self.method.plan_batches(self.episode)
         self.feed = Feed(learner.pixels, sum(self.plan.sizes))
         self.stored_logits = torch.cat(buffer.logits).to(learner.pixels.device) if buffer.logits else None
-        if index == self.scenario.all_episodes.start:
-            self.uses_methods_loss = not self.method.plain_first_episode
-        else:
-            self.uses_methods_loss = len(self.plan.sizes) > 1 or self.method.trains_without_replay
+        if learner.reservoir_state:
+            self.stored_logits = learner.reservoir_state.logits
+        self.has_teacher = self.plan.has_teacher or self.add_ons.teacher is not None
 
         train = self.config.train
         assert train.lr is not None
         optimizer = self.config.optimizer.build(learner.trained_parameters(), train)
         self.state = TrainingState(learner.trained_modules, optimizer, train.lr)
-        self.step_cost = self._measure_a_step()
+        self.step_cost = self._measure_a_step(with_replay=True)
         self.steps = self._count_steps()
 
     def train(self, checkpointer: Checkpointer) -> Spent:
         state, steps_per_epoch = self.state, self.plan.steps_per_epoch
+        accuracies: list[tuple[int, float]] = []
         if snapshot := checkpointer.resume():
             state.restore(snapshot)
+            accuracies = snapshot.get("accuracy_by_step", [])
         step = fastest(self.step, state, self.steps, checkpointer.notes)
         dropout_seed = derive_seed(self.config.seed, "training", self.episode.index)
 
@@ -75,14 +82,21 @@ class Trainer:
                 state.read_loss()
                 for number, draws in zip(numbers, self.feed(epoch_draws), strict=True):
                     state.scale_lr(self.lr_factor(number))
-                    step(draws)
+                    if number == 0 and self.plan.first_step_lacks_replay:
+                        self.step(self._without_replay(draws))
+                    else:
+                        step(draws)
+                    accuracies += self._evaluate_if_due(number + 1)
                     checkpointer.report((number + 1) / self.steps)
             state.end_epoch(len(numbers))
-            checkpointer.save_if_due(lambda: state.snapshot() if self.learner.can_be_saved else None)
+            checkpointer.save_if_due(partial(self._snapshot, accuracies))
         state.read_loss()
 
-        hook_flops = self._hook_flops + self.learner.call_hook("after_training", self.episode)
-        return Spent(self.steps, self.step_cost.total * self.steps + hook_flops, self.scoring_flops * self.steps)
+        flops = self._hook_flops + self.step_cost.total * self.steps
+        if self.plan.first_step_lacks_replay:
+            flops += self._measure_a_step(with_replay=False).total - self.step_cost.total
+        flops += self.learner.call_hook("after_training", self.episode) + self.add_ons.correct()
+        return Spent(self.steps, flops, self.scoring_flops * self.steps, accuracies)
 
     def step(self, draws: Draws) -> None:
         with self.method.state.tensors_in_place():
@@ -91,15 +105,19 @@ class Trainer:
                 loss = self.loss(inputs) * share
                 loss.backward()
                 self.state.loss_sum += loss.detach()
+            if self.learner.reservoir_state:
+                self._store_logits(inputs, draws)
             self.state.optimizer.step()
             self.state.optimizer.zero_grad()
             with torch.no_grad():
                 self.method.after_step(inputs)
 
     def loss(self, inputs: Step) -> Tensor:
-        if self.uses_methods_loss:
-            return self.method.loss(inputs)
-        return cross_entropy(self.network(inputs.incoming.images), inputs.incoming.labels)
+        if inputs.replay or self._has_own_loss_without_replay:
+            loss = self.method.loss(inputs)
+        else:
+            loss = cross_entropy(inputs.logits(inputs.incoming)[0], inputs.incoming.labels)
+        return self.add_ons.with_distillation(loss, inputs)
 
     def lr_factor(self, step: int) -> float:
         return self.learner.schedule.factor(Position(step, self.steps, self.plan.steps_per_epoch), self.config.train)
@@ -126,7 +144,7 @@ class Trainer:
         """On the device: the augmented images of a step's draws, as its incoming and replayed batches."""
         drawn = {name.removeprefix(AUGMENTATION): draws[name] for name in draws if name.startswith(AUGMENTATION)}
         images = self.learner.augmentation.apply(to_float(self.feed.source[draws["image"]]), drawn)
-        replay_sizes = self.plan.sizes[1:]
+        replay_sizes = self.plan.sizes[1:] if len(images) > self.plan.sizes[0] else ()
         stop = len(images) - sum(replay_sizes)
         incoming = Batch(images[:stop], draws["label"][:stop], is_new=draws["is_new"][:stop])
         replay = []
@@ -152,6 +170,35 @@ class Trainer:
         budget = self.learner.budget
         return round(self.plan.scored_images * budget.image.forward) if budget else 0
 
+    @property
+    def _has_own_loss_without_replay(self) -> bool:
+        if self.episode.index == self.scenario.all_episodes.start:
+            return not self.method.plain_first_episode
+        return self.method.trains_without_replay
+
+    def _without_replay(self, draws: Draws) -> Draws:
+        return {name: rows[: self.plan.sizes[0]] for name, rows in draws.items()}
+
+    @torch.no_grad()
+    def _store_logits(self, inputs: Step, draws: Draws) -> None:
+        """Those of the incoming images, at their places in the reservoir."""
+        assert self.stored_logits is not None
+        computed = [outputs.logits for batch, outputs in inputs.passes if batch is inputs.incoming]
+        if not computed:  # the method has called the network itself
+            with evaluating(self.network):
+                computed = [self.network(inputs.incoming.images)]
+        self.stored_logits[draws["slot"][: len(computed[0])]] = computed[0].detach()
+        self.stored_logits[-1] = 0  # the place for the images that are not kept
+
+    def _evaluate_if_due(self, steps_done: int) -> list[tuple[int, float]]:
+        every, in_the_run = self.config.train.evaluate_every, self._steps_before + steps_done
+        if not every or in_the_run % every:
+            return []
+        return [(in_the_run, average_accuracy(self.learner, self.episode.index))]
+
+    def _snapshot(self, accuracies: list[tuple[int, float]]) -> dict[str, Any] | None:
+        return self.state.snapshot() | {"accuracy_by_step": accuracies} if self.learner.can_be_saved else None
+
     def _micro_batches(self, draws: Draws) -> list[tuple[Draws, float]]:
         """Equal parts of a batch that is too large for the device, each with its share of the loss."""
         size, budget = len(draws["image"]), self.config.budget
@@ -162,14 +209,16 @@ class Trainer:
         parts = [{name: split[name][index] for name in draws} for index in range(count)]
         return [(part, len(part["image"]) / size) for part in parts]
 
-    def _measure_a_step(self) -> Cost:
+    def _measure_a_step(self, with_replay: bool) -> Cost:
         # A method of the user's that has hooks may do other things in each episode.
         episode = self.episode.index if self.method.may_change_its_step else None
-        kind = self.plan.sizes, self.uses_methods_loss, self.plan.has_teacher, episode
+        sizes = self.plan.sizes if with_replay else self.plan.sizes[:1]
+        kind = sizes, len(sizes) > 1 or self._has_own_loss_without_replay, self.has_teacher, episode
         if kind not in self.learner.step_costs:
             forward = backward = 0
             with self.state.undone():
-                for part, _ in self._micro_batches(self.example_draws()):
+                draws = self.example_draws()
+                for part, _ in self._micro_batches(draws if with_replay else self._without_replay(draws)):
                     inputs = self.inputs(part)
                     cost = training_cost(partial(self.loss, inputs))
                     forward, backward = forward + cost.forward, backward + cost.backward
@@ -182,6 +231,7 @@ class Trainer:
     def _count_steps(self) -> int:
         plan, budget = self.plan, self.learner.budget
         if budget:
-            return budget.iterations(self.step_cost, plan.scored_images, plan.has_teacher, plan.validation_images)
+            validation_images = plan.validation_images + self.add_ons.validation_images
+            return budget.iterations(self.step_cost, plan.scored_images, self.has_teacher, validation_images)
         extra_steps = round(self.learner.extra_flops / self.step_cost.total)  # under `equal_compute`
         return self.config.train.epochs * plan.steps_per_epoch + extra_steps

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mers_ray.common.registry import Component
 from mers_ray.common.state import Stateful, fresh_copy
-from mers_ray.methods.batches import BatchPlan, EpochBatches
+from mers_ray.methods.batches import BatchPlan, EpochBatches, ReservoirBatches
 from mers_ray.methods.inputs import Batch, Episode, RunFacts, Step
 from mers_ray.training.networks import Classifier
 
@@ -42,6 +42,10 @@ class Method(Stateful):
     plain_first_episode: ClassVar[bool] = True  # and so it does in the first episode
     admits_new_classes: ClassVar[bool] = False  # new classes enter the buffer, at random, as an episode starts
     stores_logits: ClassVar[bool] = False  # the buffer keeps each exemplar's logits from when it entered
+    selects_before_training: ClassVar[bool] = False  # the buffer is filled as an episode starts, and not at its end
+    default_selector: ClassVar[str | None] = None
+    ignores: ClassVar[tuple[str, ...]] = ()  # the settings under `train` that it never reads
+    add_on_sections: ClassVar[tuple[str, ...]] = ("distillation", "correction")  # that a run may put around it
 
     def setup(self, network: Classifier) -> None:
         """Once for each run, under its seed. Put the method's modules and parameters into `self.state` here."""
@@ -79,7 +83,10 @@ class Method(Stateful):
         """Change the network before `setup`, and before it gets the weights from pretraining."""
 
     def plan_batches(self, episode: Episode) -> BatchPlan:
-        return EpochBatches(episode, self.draw_sizes(episode.train.replay_batch_size))
+        replay_sizes = self.draw_sizes(episode.train.replay_batch_size)
+        if episode.reservoir and replay_sizes:
+            return ReservoirBatches(episode, replay_sizes, episode.reservoir)
+        return EpochBatches(episode, replay_sizes)
 
     def check_run(self, run: RunFacts) -> None:
         """Raise `SettingError` if the method cannot work in such a run."""
@@ -139,6 +146,16 @@ class Method(Stateful):
     def may_change_its_step(self) -> bool:
         """Whether its step may do other operations in another episode, on batches of the same sizes."""
         return self.overrides(*HOOKS)
+
+    @property
+    def needs_last_selection(self) -> bool:
+        """Other methods never look at the buffer after the last episode."""
+        return self.selects_before_training or self.overrides("end_episode")
+
+    @property
+    def predicts_while_training(self) -> bool:
+        """Not if its predictions wait for `end_episode`, or if it starts afresh from the buffer."""
+        return not (self.selects_before_training or (self.overrides("end_episode") and self.overrides("predict")))
 
     @property
     def changes_first_episode(self) -> bool:

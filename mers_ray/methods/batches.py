@@ -1,11 +1,13 @@
 """Which images an episode's steps train on. They are chosen an epoch ahead, so that a step draws nothing."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mers_ray.common.randomness import stream
 from mers_ray.methods.inputs import Episode
+from mers_ray.training.reservoir import Reservoir
 from mers_ray.training.sampling import epoch_batches, replay_batches, steps_per_epoch
 
 
@@ -15,7 +17,7 @@ class Chosen:
 
     images: np.ndarray  # steps × batch size: indices in the training split
     rng: np.random.Generator  # for their augmentation
-    slots: np.ndarray | None = None  # of replayed images, their places in the buffer
+    slots: np.ndarray | None = None  # the places in the buffer that they come from or, in a reservoir, go to
 
 
 class BatchPlan:
@@ -25,6 +27,7 @@ class BatchPlan:
     scored_images: float = 0  # the forward passes that choosing one batch takes
     validation_images: int = 0  # that get a forward pass after the training
     has_teacher: bool = False
+    first_step_lacks_replay: bool = False  # since a reservoir is empty until the run's first step is done
 
     def choose(self, epoch: int, steps: int) -> list[Chosen]:
         """One for each of `sizes`. `steps` are those of the whole episode."""
@@ -35,17 +38,78 @@ class EpochBatches(BatchPlan):
     """An epoch is a shuffled pass over the episode's images. Each step also draws from the buffer, if it has any."""
 
     def __init__(self, episode: Episode, replay_sizes: tuple[int, ...]) -> None:
-        self._episode, self._incoming = episode, episode.scenario.train_indices(episode.index)
-        self.sizes = (episode.train.batch_size, *(replay_sizes if len(episode.buffered) else ()))
+        self._episode, incoming = episode, episode.scenario.train_indices(episode.index)
+        self._incoming = incoming[~np.isin(incoming, episode.held_out)]
+        self._slots = np.flatnonzero(~np.isin(episode.buffered, episode.held_out))
+        self.sizes = (episode.train.batch_size, *(replay_sizes if len(self._slots) else ()))
         self.steps_per_epoch = steps_per_epoch(len(self._incoming), episode.train.batch_size)
 
     def choose(self, epoch: int, steps: int) -> list[Chosen]:
         # Replay has its own random streams, so all runs at one seed see the same incoming batches.
         seed, index, buffered = self._episode.seed, self._episode.index, self._episode.buffered
-        batch_size, *replay_sizes = self.sizes
-        order = epoch_batches(stream(seed, "order", index, epoch), len(self._incoming), batch_size)
-        chosen = [Chosen(self._incoming[order], stream(seed, "augmentation", index, epoch))]
-        for number, size in enumerate(replay_sizes):
-            slots = replay_batches(stream(seed, "replay", index, epoch, number), len(buffered), size, len(order))
+        chosen = [self._incoming_batches(epoch)]
+        for number, size in enumerate(self.sizes[1:]):
+            rng = stream(seed, "replay", index, epoch, number)
+            slots = self._slots[replay_batches(rng, len(self._slots), size, self.steps_per_epoch)]
             chosen.append(Chosen(buffered[slots], stream(seed, "replay moves", index, epoch, number), slots))
         return chosen
+
+    def _incoming_batches(self, epoch: int) -> Chosen:
+        seed, index = self._episode.seed, self._episode.index
+        order = epoch_batches(stream(seed, "order", index, epoch), len(self._incoming), self.sizes[0])
+        return Chosen(self._incoming[order], stream(seed, "augmentation", index, epoch))
+
+
+class ReservoirBatches(EpochBatches):
+    """The same incoming batches. In the first epoch, each step replays the reservoir as the step before left it."""
+
+    def __init__(self, episode: Episode, replay_sizes: tuple[int, ...], reservoir: Reservoir) -> None:
+        super().__init__(episode, ())
+        self._reservoir, self._replay_sizes = reservoir, replay_sizes
+        self.first_step_lacks_replay = reservoir.arrived_before(episode.index) == 0
+        self.sizes = (episode.train.batch_size, *replay_sizes)
+
+    def choose(self, epoch: int, steps: int) -> list[Chosen]:
+        seed, index, reservoir = self._episode.seed, self._episode.index, self._reservoir
+        incoming = self._incoming_batches(epoch)
+        places = np.full_like(incoming.images, reservoir.size)
+        arrived, content = reservoir.arrived_before(index + 1), reservoir.after(index)
+        if epoch == 0:  # the images with which the last batch wraps around have arrived already
+            places.flat[: len(self._incoming)] = reservoir.arrivals(index)[1]
+            arrived, content = reservoir.arrived_before(index), reservoir.after(index - 1)
+        held = np.full(reservoir.size + 1, self._incoming[0])  # a stand-in where there is nothing yet
+        held[: len(content)] = content
+
+        rng, rows = stream(seed, "replay", index, epoch), []
+        for step, images in enumerate(incoming.images):
+            filled = max(1, min(arrived, reservoir.size))
+            slots = np.concatenate([replay_batches(rng, filled, size, steps=1)[0] for size in self._replay_sizes])
+            rows.append((slots, held[slots]))
+            if epoch == 0:
+                places[step] = reservoir.last_takers(places[step])
+                held[places[step]] = images
+                arrived += len(images)
+
+        chosen, start = [replace(incoming, slots=places)], 0
+        all_slots, replayed = map(np.stack, zip(*rows, strict=True))
+        for number, size in enumerate(self._replay_sizes):
+            columns, moves = slice(start, start + size), stream(seed, "replay moves", index, epoch, number)
+            chosen.append(Chosen(replayed[:, columns], moves, all_slots[:, columns]))
+            start += size
+        return chosen
+
+
+class PooledBatches(BatchPlan):
+    """One batch a step, in shuffled passes over `images`. An epoch has `images_in_an_epoch` of them."""
+
+    def __init__(self, episode: Episode, images: np.ndarray, images_in_an_epoch: int) -> None:
+        self._episode, self._images = episode, images
+        self.sizes = (episode.train.batch_size,)
+        self.steps_per_epoch = steps_per_epoch(images_in_an_epoch, episode.train.batch_size)
+
+    def choose(self, epoch: int, steps: int) -> list[Chosen]:
+        seed, index, (batch_size,) = self._episode.seed, self._episode.index, self.sizes
+        rng = stream(seed, "order", index, epoch)
+        passes = math.ceil(self.steps_per_epoch / steps_per_epoch(len(self._images), batch_size))
+        order = np.concatenate([epoch_batches(rng, len(self._images), batch_size) for _ in range(passes)])
+        return [Chosen(self._images[order[: self.steps_per_epoch]], stream(seed, "augmentation", index, epoch))]

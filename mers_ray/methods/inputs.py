@@ -1,8 +1,8 @@
 """What a method is given: in a step, around an episode, and while its run is planned."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from mers_ray.data.scenario import Scenario
 from mers_ray.selectors.base import Selector
 from mers_ray.training.inference import inference_batch_size
 from mers_ray.training.networks import Classifier
+from mers_ray.training.reservoir import Reservoir
 from mers_ray.training.settings import TrainSettings
 
 
@@ -38,14 +39,18 @@ class Step:
     lr: Tensor
     replay_batch_size: int
     joint_batch: bool = True
+    passes: list[tuple[Batch, Outputs]] = field(default_factory=list)  # what `outputs` has computed in this step
 
     def outputs(self, *batches: Batch) -> tuple[Outputs, ...]:
         """One forward pass for all batches or, without `joint_batch`, one with its own statistics for each."""
-        if not self.joint_batch:
-            return tuple(self._forward(batch.images) for batch in batches)
-        joint = self._forward(torch.cat([batch.images for batch in batches]))
-        sizes = [len(batch.labels) for batch in batches]
-        return tuple(map(Outputs, joint.features.split(sizes), joint.logits.split(sizes)))
+        if self.joint_batch and len(batches) > 1:
+            joint = self._forward(torch.cat([batch.images for batch in batches]))
+            sizes = [len(batch.labels) for batch in batches]
+            outputs = tuple(map(Outputs, joint.features.split(sizes), joint.logits.split(sizes)))
+        else:
+            outputs = tuple(self._forward(batch.images) for batch in batches)
+        self.passes.extend(zip(batches, outputs, strict=True))
+        return outputs
 
     def logits(self, *batches: Batch) -> tuple[Tensor, ...]:
         return tuple(outputs.logits for outputs in self.outputs(*batches))
@@ -68,6 +73,9 @@ class Episode:
     pixels: Pixels
     buffered: np.ndarray  # the exemplars' indices in the training split
     selector: Selector | None
+    reservoir: Reservoir | None = None
+    # The images that a correction is fitted on, and that are therefore not trained on.
+    held_out: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
 
     @property
     def new_classes(self) -> range:
@@ -76,13 +84,13 @@ class Episode:
 
     def batches(self, size: int | None = None) -> Iterator[Batch]:
         """The episode's training images, class by class and not augmented."""
-        return self._batches(self.scenario.train_indices(self.index), size)
+        return self.batches_of(self.scenario.train_indices(self.index), size)
 
     def exemplars(self, size: int | None = None) -> Iterator[Batch]:
         """The buffer's images, likewise. In `end_episode`, they include those that have just been selected."""
-        return self._batches(self.buffered, size)
+        return self.batches_of(self.buffered, size)
 
-    def _batches(self, indices: np.ndarray, size: int | None) -> Iterator[Batch]:
+    def batches_of(self, indices: np.ndarray, size: int | None) -> Iterator[Batch]:
         size = size or inference_batch_size(self.pixels.images.shape)
         for start in range(0, len(indices), size):
             part = indices[start : start + size]
@@ -99,4 +107,5 @@ class RunFacts:
     batch_size: int
     budget: BudgetSettings | None
     selector: Selector | None
+    buffer_size: int | Literal["all"]
     scenario: Scenario | None = None  # once the data has been read

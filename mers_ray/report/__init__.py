@@ -6,17 +6,30 @@ from mers_ray.common.imports import lazy_names
 
 if TYPE_CHECKING:
     from mers_ray.report.comparisons import compare, split_gain
+    from mers_ray.report.methods import across_methods
     from mers_ray.report.paper import against_paper
     from mers_ray.report.results import Results, load
     from mers_ray.report.searches import trials
     from mers_ray.report.spending import costs
     from mers_ray.report.tables import cells, paper_table
 
-__all__ = ["Results", "against_paper", "cells", "compare", "costs", "load", "paper_table", "split_gain", "trials"]
+__all__ = [
+    "Results",
+    "across_methods",
+    "against_paper",
+    "cells",
+    "compare",
+    "costs",
+    "load",
+    "paper_table",
+    "split_gain",
+    "trials",
+]
 
 # Importing them takes seconds, which `--help` should not wait for.
 _MODULES = {
     "Results": "results",
+    "across_methods": "methods",
     "against_paper": "paper",
     "cells": "tables",
     "compare": "comparisons",

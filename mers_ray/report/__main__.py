@@ -10,14 +10,17 @@ from mers_ray.cli.command import FINISHED, exit_code, path_argument
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m mers_ray.report", description=__doc__)
     parser.add_argument("folder", type=path_argument, help="a sweep's folder, runs/NAME, or an earlier form's")
-    parser.add_argument("--baseline", help="the arm that the others are compared with (default: random, or naive)")
+    parser.add_argument(
+        "--baseline",
+        help="the arm to compare with, such as herding or 'er herding' (default: random)",
+    )
     arguments = parser.parse_args(argv)
     return exit_code(lambda: _report(arguments))
 
 
 def _report(arguments: argparse.Namespace) -> int:
     from mers_ray.cli.terminal import command_line
-    from mers_ray.report.comparisons import compare
+    from mers_ray.report.comparisons import arms_named, compare
     from mers_ray.report.overview import forms_lines
     from mers_ray.report.results import load
     from mers_ray.report.writer import write_report
@@ -25,7 +28,8 @@ def _report(arguments: argparse.Namespace) -> int:
     results = load(arguments.folder)
     page = write_report(results, arguments.baseline)
     print(f"{len(results.finished):,} of {len(results.runs):,} runs have finished. The report is {page}")
-    if arguments.baseline and not results.finished.empty and compare(results, baseline=arguments.baseline).empty:
+    names_a_selector = arguments.baseline and arms_named(results, arguments.baseline)
+    if names_a_selector and not results.finished.empty and compare(results, baseline=arguments.baseline).empty:
         print(f"Nothing is compared with {arguments.baseline}, because no other arm has finished in its tables.")
     for line, command in forms_lines(arguments.folder, command_line):
         print(line, command)

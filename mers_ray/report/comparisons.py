@@ -16,6 +16,7 @@ from mers_ray.results.names import BufferSize, default_baseline
 from mers_ray.results.summary import compared_marks
 
 STATISTICS = ["seeds", "difference", "low", "high", "p", "p_holm", "withheld", *MARK_COLUMNS]
+PLAIN_REPLAY = ("er random", "er reservoir")  # the baseline in a table of several methods
 PARTS = ("coverage", "second embedding", "total")
 
 
@@ -61,7 +62,9 @@ def split_gain(results: Results, metric: str = "faa") -> pd.DataFrame:
                 is_plain = single.get("embeddings") == "model" and single.get("equal_compute") == settings[random].get(
                     "equal_compute"
                 )
-                if is_plain and all(single[key] == mers[key] for key in shared):
+                trio = settings[random], single, mers
+                has_same_add_ons = len({(one.get("distillation"), one.get("correction")) for one in trio}) == 1
+                if is_plain and has_same_add_ons and all(single[key] == mers[key] for key in shared):
                     low, middle, high = values[[random, alone, arm]].dropna().to_numpy().T
                     marks = _marks(results, table, size, [random, alone, arm])
                     for part, differences in zip(PARTS, (middle - low, high - middle, high - low), strict=True):
@@ -156,17 +159,18 @@ def _by_seed(results: Results, metric: str) -> dict[tuple[str, BufferSize], pd.D
     }
 
 
+def arms_named(results: Results, wanted: str) -> list[str]:
+    """The arm of this name, or else those whose names begin with it."""
+    arms = list(results.runs.arm[~results.runs.is_bound].unique())
+    return [wanted] if wanted in arms else [arm for arm in arms if arm.startswith((f"{wanted}(", f"{wanted} "))]
+
+
 def _baseline(results: Results, table: str, wanted: str | None) -> str | None:
     runs = results.runs[~results.runs.is_bound]
     arms = list(runs.arm[runs.table == table].unique())
     if wanted is None:
-        return default_baseline(arms) or arms[0]
-    everywhere = list(runs.arm.unique())
-    matches = (
-        [wanted]
-        if wanted in everywhere
-        else [arm for arm in everywhere if arm.startswith((f"{wanted}(", f"{wanted} "))]
-    )
+        return default_baseline(arms) or next((arm for arm in PLAIN_REPLAY if arm in arms), arms[0])
+    everywhere, matches = list(runs.arm.unique()), arms_named(results, wanted)
     if len(matches) != 1:
         hint = f"Choose from: {'; '.join(matches)}." if matches else suggest(wanted, everywhere)
         raise InputError(f"--baseline: '{wanted}' names {len(matches)} arms. {hint}")

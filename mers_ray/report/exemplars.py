@@ -7,6 +7,7 @@ from PIL import Image
 
 from mers_ray.report.figures import View
 from mers_ray.report.style import Plot, is_leftmost, panels, wrapped
+from mers_ray.results.names import NO_SELECTOR
 from mers_ray.results.run_list import output_folder
 from mers_ray.store.folder import Store
 from mers_ray.store.pictures import SHEET_EXEMPLARS, SHEET_TILE
@@ -90,8 +91,8 @@ def _examples(view: View) -> tuple[Store, str, dict[str, RunRecord]]:
     """One run of each arm, at the smallest buffer and the seed that most arms have."""
     assert view.results.folder is not None  # `write_report` has refused a sweep without one
     store, seed = Store(output_folder(view.results.folder)), view.smallest.seed.mode()[0]
-    runs = view.smallest[view.smallest.seed == seed].head(MOST_ARMS)
+    runs = view.smallest[(view.smallest.seed == seed) & (view.smallest.selector != NO_SELECTOR)].head(MOST_ARMS)
     records = {
         arm: record for arm, run_id in zip(runs.arm, runs.run_id, strict=True) if (record := store.record(run_id))
     }
-    return store, f"{view.table}, buffer {runs.buffer_size.iloc[0]}, seed {seed}", records
+    return store, f"{view.table}, buffer {view.smallest.buffer_size.iloc[0]}, seed {seed}", records

@@ -109,6 +109,28 @@ def over_episodes(view: View) -> Iterator[Plot]:
     yield Plot("episodes", caption, figure)
 
 
+def over_steps(view: View) -> Iterator[Plot]:
+    runs = view.runs.dropna(subset="step_curve")
+    sizes = sizes_of(runs)[:MOST_PANELS]
+    if not sizes:
+        return
+    figure, axes = panels(view.table, len(sizes), (4.0, 2.7), sharey=True)
+    for panel, size in zip(axes, sizes, strict=True):
+        for arm, group in runs[runs.buffer_size == size].groupby("arm", sort=False):
+            curves = pd.DataFrame([dict(points) for points in group.step_curve]).sort_index(axis="columns")
+            mean, error, colour = curves.mean(), curves.sem(), view.styles[str(arm)]["color"]
+            panel.plot(mean, label=arm, markevery=max(1, len(mean) // 10), **view.styles[str(arm)])
+            panel.fill_between(mean.index, mean - error, mean + error, color=colour, alpha=0.15, linewidth=0)
+            ring(panel, mean.index[-1:], mean.iloc[-1:], [is_marked(view.results, group)])
+        panel.set(title=f"buffer {size}", xlabel="Steps")
+        panel.grid(alpha=0.25)
+    label_rows(figure, "Average accuracy (%)")
+    add_legend(figure, view.notes(sizes))
+    yield Plot(
+        "steps", "Accuracy on all classes that have arrived, during training. Bands are one standard error.", figure
+    )
+
+
 def matrices(view: View) -> Iterator[Plot]:
     groups = list(view.smallest.dropna(subset="matrix").groupby("arm", sort=False))[:MOST_PANELS]
     if not groups:

@@ -37,7 +37,7 @@ def against_paper(results: Results) -> pd.DataFrame:
     """Ours, theirs and the gap, for each finished cell that the paper has too."""
     places = [
         {key: run[key] for key in ("table", "arm", *PLACE[2:])}
-        | {"data": settings["data"], "class_order": str(settings["data.class_order"])}
+        | {"data": settings["data"], "class_order": str(settings["data.class_order"]).removeprefix("avalanche:")}
         for run in results.finished.drop_duplicates(CELL).to_dict("records")
         if at_protocol(settings := results.settings[run["run_id"]]) and not run["is_bound"]
     ]
@@ -64,7 +64,7 @@ def paper_sheets(results: Results) -> list[Sheet]:
             rows.append([Entry(str(text)) for text in texts])
         notes = ["Percent, mean ± standard error. The paper has five seeds.", *mark_notes(results, group)]
         if (group.class_order != "canonical").any():
-            notes.append("The paper's shuffle is unknown, so its class order for the same seed is another.")
+            notes.append("The paper does not name its shuffle. On CIFAR-100 it is likely that of {avalanche: SEED}.")
         title, columns = f"{str(metric).upper()} against the MERS paper: {table}", ["Ours", "Paper", "Gap", "Its table"]
         sheets.append(Sheet(f"{metric} paper {table}", title, ["Arm", "Buffer", *columns], rows, notes, group))
     return sheets

@@ -92,15 +92,16 @@ def assemble(
                 "failure": outcome.failure,
                 "curve": outcome.curve,
                 "matrix": outcome.matrix,
+                "step_curve": outcome.step_curve,
                 **outcome.metrics,
                 "diverged": outcome.diverged,
                 **outcome.provenance(),
             }
         )
     columns = ["run_id", "table", "arm", "is_bound", *ALWAYS_SHOWN, *varying, "status", "failure", "curve", "matrix"]
-    columns += [*METRICS, *DOLLARS, "diverged", *PROVENANCE, *own_metrics(planned.values())]
+    columns += [*METRICS, *DOLLARS, "diverged", *PROVENANCE, "step_curve", *own_metrics(planned.values())]
     types = {"is_bound": bool, "diverged": bool, **dict.fromkeys(METRICS, float)}
-    runs = pd.DataFrame(rows, columns=columns).astype(types)
+    runs = pd.DataFrame(rows, columns=list(dict.fromkeys(columns))).astype(types)
     runs = runs.assign(**run_list.prices.dollars({key: runs[key] for key in METRICS}))
     return Results(
         run_list.name,

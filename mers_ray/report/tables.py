@@ -7,13 +7,27 @@ import pandas as pd
 
 from mers_ray.report.formats import Entry, Sheet
 from mers_ray.report.results import CELL, Results, places
-from mers_ray.results.bounds import accuracy_by_episodes, is_joint, joint_notes, scored_note, stands_beside
+from mers_ray.results.bounds import (
+    Episodes,
+    accuracy_by_episodes,
+    episodes_of,
+    is_joint,
+    joint_notes,
+    scored_note,
+    stands_beside,
+)
 from mers_ray.results.marks import Marks, explanations, marked
 from mers_ray.results.names import size_order
 from mers_ray.results.outcome import SEPARATOR
 from mers_ray.results.summary import Cell
 
-METRIC_NAMES = {"faa": "Final average accuracy", "aaa": "Anytime average accuracy", "forgetting": "Forgetting"}
+METRIC_NAMES = {
+    "faa": "Final average accuracy",
+    "aaa": "Anytime average accuracy",
+    "forgetting": "Forgetting",
+    "task_faa": "Task-incremental accuracy",
+    "bwt": "Backward transfer",
+}
 MARK_COLUMNS = ["expected", "diverged", "is_complete", "mixed", "adopted", "marks"]
 
 
@@ -34,7 +48,7 @@ def cells(results: Results, metric: str = "faa") -> pd.DataFrame:
     rivals = [frame.table, frame.buffer_size.astype(str)]
     best = score.groupby(rivals).transform("max")
     margin = frame.stderr.fillna(0).where(score == best).groupby(rivals).transform("max")
-    if metric in ("aaa", "forgetting"):  # one episode has no course to average over or to forget
+    if metric in ("aaa", "forgetting", "bwt"):  # one episode has no course to average over or to forget
         frame.loc[frame.arm == "joint training", ["mean", "stderr"]] = np.nan
     frame["bold"] = (score >= best - margin - 1e-9) & marks.is_complete.astype(bool)
     frame["diverged_seeds"] = _seed_lists(frame, runs[runs.diverged])
@@ -62,7 +76,7 @@ def paper_table(results: Results, metric: str = "faa", table: str | None = None)
     frame = cells(results, metric)
     frame = frame[~frame.is_bound]
     frame = frame[frame.table == (table or frame.table.iloc[0])]
-    text = frame.assign(text=[_entry(row).text for row in frame.to_dict("records")])
+    text = frame.assign(text=[cell_entry(row).text for row in frame.to_dict("records")])
     wide = text.pivot(index="buffer_size", columns="arm", values="text")
     return wide.loc[sizes_of(frame), list(frame.arm.unique())].fillna("")
 
@@ -91,7 +105,7 @@ def bounds_for(results: Results, frame: pd.DataFrame, table: str) -> pd.DataFram
         if stands_beside(cell.settings, ours) and not np.isnan(row["mean"]):
             row["scored_episodes"] = 0
             if is_joint(cell.settings):
-                row.update(_scored_by_episodes(cell, ours["data.episodes"]).items())
+                row.update(_scored_by_episodes(cell, episodes_of(ours)).items())
             rows.append(row)
     return pd.DataFrame(rows, columns=[*frame.columns, "scored_episodes"]).drop_duplicates("arm")
 
@@ -101,7 +115,7 @@ def metric_sheets(results: Results, metric: str) -> list[Sheet]:
     for table, group in frame[~frame.is_bound].groupby("table", sort=False):
         if metric != "faa" and not group.seeds.any():
             continue  # where classes recur, there is no forgetting
-        entries = {(row["buffer_size"], row["arm"]): _entry(row) for row in group.to_dict("records")}
+        entries = {(row["buffer_size"], row["arm"]): cell_entry(row) for row in group.to_dict("records")}
         arms, sizes = list(group.arm.unique()), sizes_of(group)
         unit = "Percent" if metric in METRIC_NAMES else "After the last episode"
         notes = [f"{unit}, mean ± standard error over seeds. Bold: within the best one's standard error of the best."]
@@ -110,7 +124,7 @@ def metric_sheets(results: Results, metric: str) -> list[Sheet]:
         if not group.is_complete.all():
             notes.append("A cell that lacks seeds is never bold, and the best is the best of the others.")
         bounds = bounds_for(results, frame, str(table))
-        notes += [f"With {row['arm']}: {_entry(row).text}." for row in bounds.to_dict("records")]
+        notes += [f"With {row['arm']}: {cell_entry(row).text}." for row in bounds.to_dict("records")]
         notes += [scored_note(episodes) for episodes in bounds.scored_episodes if episodes]
         notes += explanations([results.cells[place].marks for place in places(group) + places(bounds)])
         rows = [[Entry(str(size)), *(entries.get((size, arm), Entry("")) for arm in arms)] for size in sizes]
@@ -125,7 +139,7 @@ def metric_sheets(results: Results, metric: str) -> list[Sheet]:
             )
         )
     if metric == "faa" and len(bounded := frame[frame.is_bound]):
-        rows = [[Entry(row["table"]), Entry(row["arm"]), _entry(row)] for row in bounded.to_dict("records")]
+        rows = [[Entry(row["table"]), Entry(row["arm"]), cell_entry(row)] for row in bounded.to_dict("records")]
         title, notes = f"{METRIC_NAMES[metric]}: bounds", ["Percent, mean ± standard error over seeds."]
         notes += bound_notes(results) + mark_notes(results, bounded)
         sheets.append(Sheet(f"{metric} bounds", title, ["Setting", "Bound", metric.upper()], rows, notes, bounded, 2))
@@ -144,7 +158,7 @@ def pretraining_sheets(results: Results) -> list[Sheet]:
     for table, group in frame.groupby("table", sort=False):
         if group.seeds[group.metric == "faa_stream"].any():
             rows = [
-                [Entry(str(arm)), Entry(str(size)), *map(_entry, of_arm.to_dict("records"))]
+                [Entry(str(arm)), Entry(str(size)), *map(cell_entry, of_arm.to_dict("records"))]
                 for (arm, size), of_arm in group.groupby(["arm", "buffer_size"], sort=False)
             ]
             title, columns = f"Accuracy by kind of class: {table}", ["Arm", "Buffer", *parts.values()]
@@ -174,7 +188,7 @@ def _seed_lists(frame: pd.DataFrame, runs: pd.DataFrame) -> list[str]:
     return [seeds.get(place, "") for place in places(frame)]
 
 
-def _scored_by_episodes(joint: Cell, episodes: int) -> dict[str, Any]:
+def _scored_by_episodes(joint: Cell, episodes: Episodes) -> dict[str, Any]:
     """Its mean and standard error by so many episodes, or nothing if they are what the cell has already."""
     finished = [outcome for outcome in joint.outcomes.values() if outcome.status == "finished"]
     scores = [accuracy_by_episodes(run.class_hits, run.class_tests, episodes) for run in finished]
@@ -183,8 +197,8 @@ def _scored_by_episodes(joint: Cell, episodes: int) -> dict[str, Any]:
     values = pd.Series(
         [run.metrics["faa"] if score is None else score for run, score in zip(finished, scores, strict=True)]
     )
-    return {"mean": values.mean(), "stderr": values.sem(), "scored_episodes": episodes}
+    return {"mean": values.mean(), "stderr": values.sem(), "scored_episodes": episodes.number}
 
 
-def _entry(row: dict) -> Entry:
+def cell_entry(row: dict) -> Entry:
     return Entry(cell_text(row["mean"], row["stderr"], row["marks"]), bold=bool(row["bold"]))

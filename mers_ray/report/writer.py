@@ -14,8 +14,9 @@ import matplotlib
 
 from mers_ray.common.errors import InputError
 from mers_ray.report import exemplars, figures
-from mers_ray.report.comparisons import comparison_sheets, gain_sheets
+from mers_ray.report.comparisons import arms_named, comparison_sheets, gain_sheets
 from mers_ray.report.formats import Sheet, latex, latex_document, markdown
+from mers_ray.report.methods import across_methods, method_sheets
 from mers_ray.report.overview import forms_lines, summary_lines
 from mers_ray.report.paper import paper_sheets
 from mers_ray.report.results import Results
@@ -54,8 +55,14 @@ def _sections(results: Results, baseline: str | None) -> Iterator[tuple[str, lis
     if results.runs.empty:  # the search has no winners yet
         yield "Search", [*winner_sheets(results), *search_plots(results)]
         return
+    together = across_methods(results)
+    if baseline and arms_named(together, baseline) and not arms_named(results, baseline):
+        yield "Methods", method_sheets(together, baseline)
+        baseline = None
+    else:
+        yield "Methods", method_sheets(together, None)
     comparisons = [sheet for metric in ("faa", "aaa") for sheet in comparison_sheets(results, metric, baseline)]
-    metrics = [*METRIC_NAMES, *own_metrics(results.settings.values())]
+    metrics = dict.fromkeys([*METRIC_NAMES, *own_metrics(results.settings.values())])
     tables = [sheet for metric in metrics for sheet in metric_sheets(results, metric)]
     yield "Tables", tables + pretraining_sheets(results)
     yield "Comparisons", comparisons + gain_sheets(results, "faa")
@@ -65,7 +72,7 @@ def _sections(results: Results, baseline: str | None) -> Iterator[tuple[str, lis
     yield "Costs", [*cost_sheets(results), *by_budget(results, styles)]
     views = [figures.View(results, table, styles) for table in _tables(results)[:MOST_TABLES_DRAWN]]
     for title, drawings in {
-        "Figures": (figures.by_buffer_size, figures.over_episodes, figures.matrices, by_compute),
+        "Figures": (figures.by_buffer_size, figures.over_episodes, figures.over_steps, figures.matrices, by_compute),
         "Ablations": (figures.ablations,),
         "What was selected": (exemplars.exemplar_images, exemplars.exemplar_places),
     }.items():

@@ -5,11 +5,23 @@ every test image the same weight. Where the episodes' test sets differ in size, 
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import accumulate, pairwise
 from statistics import fmean
+from typing import NamedTuple
 
+from mers_ray.data.episodes import episode_sizes
 from mers_ray.results.names import is_bound
 from mers_ray.results.outcome import Outcome
 from mers_ray.results.rows import FlatSettings
+
+
+class Episodes(NamedTuple):
+    number: int
+    classes_in_first: int | None = None
+
+
+def episodes_of(run: FlatSettings) -> Episodes:
+    return Episodes(run["data.episodes"], run.get("data.first_episode_classes"))
 
 
 def stands_beside(bound: FlatSettings, run: FlatSettings) -> bool:
@@ -26,23 +38,22 @@ def is_joint(settings: FlatSettings) -> bool:
     return is_bound(settings) and settings["data.episodes"] == 1
 
 
-def episodes_beside(joint: FlatSettings, runs: Iterable[FlatSettings]) -> int | None:
-    """The number of episodes of the runs that joint training is compared with, if they all have the same."""
+def episodes_beside(joint: FlatSettings, runs: Iterable[FlatSettings]) -> Episodes | None:
+    """The episodes of the runs that joint training is compared with, if they all have the same."""
     data = {key: value for key, value in joint.items() if key.split(".")[0] == "data" and key != "data.episodes"}
     on_same_data = [run for run in runs if run["data.episodes"] > 1 and data.items() <= run.items()]
     # Joint training may have its own epochs or learning rate, and then no run is set up just as it is.
     compared = [run for run in on_same_data if stands_beside(joint, run)] or on_same_data
-    counts = {run["data.episodes"] for run in compared}
-    return counts.pop() if len(counts) == 1 else None
+    kinds = {episodes_of(run) for run in compared}
+    return kinds.pop() if len(kinds) == 1 else None
 
 
-def accuracy_by_episodes(class_hits: Sequence[int], class_tests: Sequence[int], episodes: int) -> float | None:
-    """What a run of so many episodes would score with these predictions. None if pooling the images gives the same."""
-    hits, tests = [0] * episodes, [0] * episodes
-    for place, (class_hit, class_test) in enumerate(zip(class_hits, class_tests, strict=True)):
-        episode = place * episodes // len(class_tests)  # as data/scenario.py deals the classes out
-        hits[episode] += class_hit
-        tests[episode] += class_test
+def accuracy_by_episodes(class_hits: Sequence[int], class_tests: Sequence[int], episodes: Episodes) -> float | None:
+    """What a run of these episodes would score with these predictions. None if pooling the images gives the same."""
+    ends = list(accumulate(episode_sizes(len(class_tests), *episodes)))
+    hits, tests = (
+        [sum(counts[start:end]) for start, end in pairwise([0, *ends])] for counts in (class_hits, class_tests)
+    )
     if len(set(tests)) == 1:
         return None
     return fmean(100 * hit / test for hit, test in zip(hits, tests, strict=True))

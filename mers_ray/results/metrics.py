@@ -8,6 +8,8 @@ from mers_ray.store.records import EpisodeRecord, RunRecord
 
 SECONDS = ("train_seconds", "ssl_seconds", "select_seconds")
 FLOPS = ("train_flops", "ssl_flops", "select_flops")
+# Release 0.3.0 had neither. So a plug-in may have a metric of either name, and that one then has the column.
+LATER_METRICS = ("task_faa", "bwt")
 METRICS = (
     "faa",
     "aaa",
@@ -19,13 +21,13 @@ METRICS = (
     "stored_bytes",
     "faa_pretraining",
     "faa_stream",
+    *LATER_METRICS,
 )
 Matrix = Sequence[Sequence[float]]
 
 
 def average_accuracies(episodes: Sequence[EpisodeRecord]) -> list[float]:
-    """The mean of each row. With pretraining classes, or without a matrix, all test images count the same."""
-    return [e.pooled.get("both", e.pooled["stream"]) if e.pooled else fmean(e.accuracy) for e in episodes]
+    return [episode.average_accuracy for episode in episodes]
 
 
 def forgetting(matrix: Matrix) -> float:
@@ -34,13 +36,22 @@ def forgetting(matrix: Matrix) -> float:
     return fmean([max(row[j] for row in earlier[j:]) - last[j] for j in range(len(earlier))] or [0])
 
 
+def backward_transfer(matrix: Matrix) -> float:
+    """The mean change from each earlier episode's accuracy just after it to its last. 0 for one episode."""
+    *earlier, last = matrix
+    return fmean([last[j] - row[j] for j, row in enumerate(earlier)] or [0])
+
+
 def final_metrics(record: RunRecord) -> dict[str, float]:
     """Without those that the run does not have, such as forgetting where classes recur."""
     episodes, last = record.episodes, record.episodes[-1]
     averages = average_accuracies(episodes)
     metrics = {"faa": averages[-1], "aaa": fmean(averages)}
     if last.accuracy:
-        metrics["forgetting"] = forgetting([episode.accuracy for episode in episodes])
+        matrix = [episode.accuracy for episode in episodes]
+        metrics |= {"forgetting": forgetting(matrix), "bwt": backward_transfer(matrix)}
+    if last.task_accuracy:
+        metrics["task_faa"] = fmean(last.task_accuracy)
     if "pretraining" in last.pooled:
         metrics |= {f"faa_{part}": last.pooled[part] for part in ("pretraining", "stream")}
     metrics |= {key: round(sum(getattr(episode, key) for episode in episodes), 3) for key in (*SECONDS, *FLOPS)}
@@ -48,7 +59,8 @@ def final_metrics(record: RunRecord) -> dict[str, float]:
     if last.iterations is not None:
         metrics["iterations"] = sum(episode.iterations or 0 for episode in episodes)
         metrics["stored_bytes"] = max(episode.stored_bytes or 0 for episode in episodes)
-    return metrics | last.metrics
+    own = own_metrics([record.settings])
+    return {key: value for key, value in metrics.items() if key not in own} | last.metrics
 
 
 def own_metrics(runs: Iterable[Mapping[str, Any]]) -> list[str]:

@@ -9,7 +9,7 @@ from mers_ray.results.rows import FlatSettings, cell_value
 BufferSize = int | str
 # The `selector` of a method that does its own thing without a buffer. A bound has no `selector` at all.
 NO_SELECTOR = "none"
-ARM_KEYS = ("selector.", "embeddings.", "ssl.", "equal_compute")
+ARM_KEYS = ("selector.", "embeddings.", "ssl.", "equal_compute", "distillation", "correction")
 # Under a budget, methods are compared with each other too.
 RECIPE_DEFAULTS = {"sampler": "uniform", "distillation": "none", "correction": "none"}
 BUDGETED_ARM_KEYS = (*RECIPE_DEFAULTS, "method.", "train.replay_batch_size", "train.joint_batch", "budget.rule")
@@ -33,7 +33,7 @@ def run_name(settings: FlatSettings, varying: Iterable[str] = ()) -> str:
 
 
 def cell_name(settings: FlatSettings, varying: Iterable[str]) -> str:
-    method = [] if is_budgeted(settings) or settings.get("selector") == NO_SELECTOR else [settings["method"]]
+    method = [] if is_budgeted(settings) or has_no_buffer(settings) else [settings["method"]]
     words = [*method, arm_name(settings), f"buffer={settings['buffer_size']}"]
     return " ".join(words + described(settings, [key for key in varying if key not in RECIPE_DEFAULTS]))
 
@@ -53,20 +53,32 @@ def arm_name(settings: FlatSettings) -> str:
         if settings["buffer_size"] == "all":
             return "unlimited memory"
         return "joint training" if settings["data.episodes"] == 1 else "no replay"
-    if settings.get("selector") == NO_SELECTOR:
-        return settings["method"]
-    selector = settings.get("selector", "random") + (f"({settings['embeddings']})" if "embeddings" in settings else "")
-    if not is_budgeted(settings):
-        return selector
+    if is_budgeted(settings):
+        method = [] if settings["method"] == "naive" else [settings["method"]]
+        name, selection = "+".join(method + _recipe(settings)) or "naive", _selection(settings)
+        return name if selection in ("random", NO_SELECTOR) else f"{name} {selection}"
+    return "+".join([settings["method"] if has_no_buffer(settings) else _selection(settings), *_recipe(settings)])
+
+
+def has_no_buffer(settings: FlatSettings) -> bool:
+    """A method that does its own thing without one, such as LwF."""
+    return settings.get("selector") == NO_SELECTOR and settings["buffer_size"] == 0
+
+
+def _selection(settings: FlatSettings) -> str:
+    if settings.get("selector") == NO_SELECTOR and "buffer_policy" in settings:
+        return settings["buffer_policy"]  # a reservoir
+    return settings.get("selector", "random") + (f"({settings['embeddings']})" if "embeddings" in settings else "")
+
+
+def _recipe(settings: FlatSettings) -> list[str]:
     changed = {key: settings[key] for key, default in RECIPE_DEFAULTS.items() if settings.get(key, default) != default}
-    recipe = "+".join(f"distil({name})" if key == "distillation" else name for key, name in changed.items())
-    name = recipe or settings["method"]
-    return name if selector == "random" else f"{name} {selector}"
+    return [f"distil({name})" if key == "distillation" else name for key, name in changed.items()]
 
 
 def default_baseline(arms: Iterable[str]) -> str | None:
     """The plainest of the arms that select at random, or that spend a budget naively."""
-    plain = [arm for arm in arms if arm.partition(" ")[0] in ("random", "naive")]
+    plain = [arm for arm in arms if arm.partition(" ")[0] in ("random", "reservoir", "naive")]
     return min(plain, key=lambda arm: arm.count(" "), default=None)
 
 

@@ -21,6 +21,7 @@ class Outcome(BaseModel):
     diverged: bool = False
     metrics: dict[str, int | float] = {}
     curve: list[float] | None = None  # the average accuracy after each episode
+    step_curve: list[tuple[int, float]] | None = None  # under `train.evaluate_every`: steps, and that accuracy
     matrix: list[list[float]] | None = None  # None if classes recur
     conditions: dict[str, list[str]] = {}  # a resumed run may have had several values of each
     adopted: list[str] = []  # the changed parts that `--adopt` accepted
@@ -44,6 +45,7 @@ def finished_outcome(record: RunRecord, adopted: Iterable[str] = (), scored_epis
         status="finished",
         metrics=final_metrics(record),
         curve=average_accuracies(record.episodes),
+        step_curve=[point for episode in record.episodes for point in episode.accuracy_by_step] or None,
         matrix=[episode.accuracy for episode in record.episodes] if last.accuracy else None,
         conditions={key: sorted(values) for key, values in record.conditions.items()},
         adopted=sorted({*adopted, *record.adopted}),

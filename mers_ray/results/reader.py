@@ -24,5 +24,5 @@ def read_run(store: Store, run_list: RunList, run_id: str) -> tuple[RunRecord | 
     if last.class_tests and is_joint(settings) and (episodes := episodes_beside(settings, run_list.runs.values())):
         accuracy = accuracy_by_episodes(last.class_hits, last.class_tests, episodes)
         if accuracy is not None:
-            last.accuracy, scored_episodes = [accuracy], episodes
+            last.accuracy, scored_episodes = [accuracy], episodes.number
     return record, finished_outcome(record, run_list.adopted.get(run_id, []), scored_episodes)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from mers_ray.results.metrics import METRICS
+from mers_ray.results.metrics import LATER_METRICS, METRICS
 from mers_ray.results.outcome import PROVENANCE, Outcome, finished_outcome
 from mers_ray.results.prices import DOLLARS, Prices
 from mers_ray.store.files import atomic_write
@@ -20,6 +20,7 @@ RESERVED_COLUMNS = frozenset(
     {*ALWAYS_SHOWN, *METRICS, *DOLLARS, *PROVENANCE, "run_id", "aa", "table", "arm", "is_bound"}
 )
 RESERVED_COLUMNS |= {"status", "failure", "diverged", "curve", "matrix", "data", "model", "metrics"}
+RESERVED_COLUMNS -= set(LATER_METRICS)
 
 FlatSettings = Mapping[str, Any]
 
@@ -32,6 +33,7 @@ def varying_keys(runs: Sequence[FlatSettings]) -> list[str]:
             values[key].add(repr(value))
     keys = {key for key in values if len(values[key]) > 1 and key not in ALWAYS_SHOWN}
     keys |= values.keys() & {"equal_compute"}  # such an arm must never pass for the plain one
+    keys |= {key for key in ("distillation", "correction") if len({run.get(key, "none") for run in runs}) > 1}
     # A per-embedding setting is one column if it is always equal for all embeddings, and else one for each.
     for whole in {_whole(key) for key in values if _whole(key) != key}:
         parts = {key for key in values if _whole(key) == whole != key}
@@ -74,7 +76,8 @@ def cell_value(settings: FlatSettings, key: str) -> Any:
 def write_results(
     path: Path, rows: Iterable[Mapping[str, Any]], varying: Iterable[str], own_metrics: Iterable[str] = ()
 ) -> None:
-    write_csv(path, ["run_id", *ALWAYS_SHOWN, *varying, *METRICS, *DOLLARS, *PROVENANCE, *own_metrics], rows)
+    columns = ["run_id", *ALWAYS_SHOWN, *varying, *METRICS, *DOLLARS, *PROVENANCE, *own_metrics]
+    write_csv(path, list(dict.fromkeys(columns)), rows)
 
 
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:

@@ -52,6 +52,10 @@ def summarise(runs: Iterable[tuple[FlatSettings, Outcome]], varying: Sequence[st
         ((table_name(settings, varying), full_arm_name(settings, varying), settings["buffer_size"]), settings, outcome)
         for settings, outcome in runs
     ]
+    return as_tables(placed)
+
+
+def as_tables(placed: Iterable[tuple[Place, FlatSettings, Outcome]]) -> dict[str, Table]:
     tables: dict[str, Table] = {}
     for (table, arm, size), cell in group_cells(placed).items():
         tables.setdefault(table, {}).setdefault(arm, {})[size] = cell

@@ -75,10 +75,16 @@ class Candidates:
 
         That is the outer product of softmax(logits) − one_hot(label) with the features and a 1.
         """
+        errors, inputs = self.gradient_factors
+        return (errors[:, :, None] * inputs[:, None, :]).flatten(1)
+
+    @property
+    def gradient_factors(self) -> tuple[Tensor, Tensor]:
+        """The two sides of that product: n × classes seen, and n × (D + 1)."""
         logits = self._logits_for("gradients")
         errors = logits.softmax(dim=1) - one_hot(self._labels(logits), logits.shape[1])
         inputs = pad(self._outputs_for("gradients").features.double(), (0, 1), value=1)
-        return (errors[:, :, None] * inputs[:, None, :]).flatten(1)
+        return errors, inputs
 
     @property
     def buffer(self) -> Exemplars:

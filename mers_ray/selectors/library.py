@@ -14,6 +14,7 @@ from mers_ray.common.registry import look_up
 from mers_ray.common.settings import Usage
 from mers_ray.selectors.base import Candidates, Selector
 from mers_ray.selectors.coverage import OTHERS, CoverageSelector
+from mers_ray.selectors.mers import MERS_SELECTOR, is_mers
 from mers_ray.selectors.request import rank_class
 from mers_ray.selectors.space import Space
 
@@ -51,7 +52,7 @@ def select(
     if wider.keys() != spaces.keys():
         raise InputError(f"episode: expected the embeddings {list(spaces)}, found {list(wider)}.")
 
-    name, cls = look_up(Selector, selector)
+    name, cls = look_up(Selector, MERS_SELECTOR if is_mers(selector) else selector)
     chosen = cls.parse("", {**settings, "name": name})
     if isinstance(chosen, CoverageSelector):
         _check_names(settings, tuple(spaces))

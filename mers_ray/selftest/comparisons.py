@@ -43,6 +43,12 @@ BUDGETED: dict[str, Any] = {
     "distillation": "mse",
     "correction": "bic",
 }
+COMBINED: dict[str, Any] = {
+    "method": "er",
+    "distillation": "mse",
+    "train.optimizer": "adamw",
+    "train.augmentation": {"name": "random_resized_crop", "jitter": 0.4, "cutout": 0.5},
+}
 FP32_TOLERANCE = 2e-5  # of the features' length. TF32 is off by about 3e-4
 TIMES = {"train_seconds", "ssl_seconds", "select_seconds", "finished_at"}
 
@@ -56,6 +62,8 @@ class Comparison:
 
 def comparisons(device: torch.device) -> Iterator[Comparison]:
     arms = {name: {"method": name, **EPOCHS} for name in registered(Method) if name != "naive"}
+    arms |= {"derpp, with a reservoir": EPOCHS | {"method": "derpp", "buffer_policy": "reservoir"}}
+    arms |= {"er, with adamw and distillation": EPOCHS | COMBINED}
     arms |= {"naive, under a budget": BUDGETED, "simclr and vicreg": EPOCHS | SELF_SUPERVISED}
     has_graphs, has_gpu = graph.capture_for(device) is not None, device.type == "cuda"
     for name, arm in arms.items():
@@ -90,7 +98,10 @@ def _ranking_differs(selector: Selector, device: torch.device) -> str | None:
     rng, classes, size = stream(0, "points"), 2, 300
     embeddings = {name: 1 + rng.standard_normal((classes * size, 64), np.float32) for name in ("model", "simclr")}
     scores = rng.random(classes * size)
-    request = Request(embeddings, [size] * classes, quotas=[20] * classes, seed=0, scores=scores)
+    logits = rng.standard_normal((classes * size, classes), np.float32)
+    request = Request(
+        embeddings, [size] * classes, [20] * classes, seed=0, scores=scores, features=embeddings["model"], logits=logits
+    )
     on_cpu, on_device = (rank_classes(selector, request, one).rankings for one in (CPU, device))
     return None if on_cpu == on_device else f"it picked {on_device}, and the CPU {on_cpu}"
 

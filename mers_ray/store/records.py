@@ -1,5 +1,6 @@
 """What the store keeps of a run and of a search. docs/store.md describes the files."""
 
+from statistics import fmean
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -7,6 +8,8 @@ from pydantic import BaseModel
 
 class EpisodeRecord(BaseModel):
     accuracy: list[float]  # percent, on the test images of episodes 1 to this one. Empty if classes recur
+    task_accuracy: list[float] = []  # the same, with each prediction kept to the classes of its image's episode
+    accuracy_by_step: list[tuple[int, float]] = []  # under `train.evaluate_every`: the run's steps so far, and `aa`
     pooled: dict[str, float] = {}  # percent, on all `stream` classes so far, the `pretraining` ones, and `both`
     class_hits: list[int] = []  # of joint training alone: for each class, the test images that were classified rightly
     class_tests: list[int] = []  # and how many it has
@@ -25,6 +28,11 @@ class EpisodeRecord(BaseModel):
     stored_bytes: int | None = None  # the buffer's pixels and logits, after the episode
     notes: list[str] = []  # for the user
     finished_at: float = 0  # Unix time
+
+    @property
+    def average_accuracy(self) -> float:
+        """The mean of its row. With pretraining classes, or without a matrix, all test images count the same."""
+        return self.pooled.get("both", self.pooled["stream"]) if self.pooled else fmean(self.accuracy)
 
 
 class RunRecord(BaseModel):

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from mers_ray.results.metrics import average_accuracies
+from mers_ray.results.metrics import LATER_METRICS, average_accuracies, own_metrics
 from mers_ray.results.names import arm_name, described, run_name
 from mers_ray.results.outcome import Outcome, finished_outcome
 from mers_ray.results.reader import read_run
@@ -69,7 +69,10 @@ class RunView:
 
     def content_hash(self, episodes: int) -> str:
         """Of what MLflow cannot take back, once so many episodes have been sent."""
-        return digest([self.start_time, [metric for metric in self.metrics() if metric[2] <= episodes]])
+        # So that a run from before these metrics gets them added, and is not taken for another run.
+        added = set(LATER_METRICS) - set(own_metrics([self.settings]))
+        sent = [metric for metric in self.metrics() if metric[2] <= episodes and metric[0] not in added]
+        return digest([self.start_time, sent])
 
     def tags(self) -> dict[str, str]:
         """An empty value stands for a tag that the run should not have."""

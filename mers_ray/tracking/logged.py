@@ -16,12 +16,12 @@ if TYPE_CHECKING:
 class LoggedRun:
     mlflow_id: str
     start_time: int
-    faa: float | None  # when it was read from MLflow
+    metrics: dict[str, float]  # the latest of each
     tags: dict[str, str]
 
     @classmethod
     def of(cls, run: "Run") -> Self:
-        return cls(run.info.run_id, run.info.start_time, run.data.metrics.get("faa"), dict(run.data.tags))
+        return cls(run.info.run_id, run.info.start_time, dict(run.data.metrics), dict(run.data.tags))
 
     @classmethod
     def create(cls, client: "MlflowClient", experiment_id: str, view: RunView) -> Self:
@@ -38,7 +38,7 @@ class LoggedRun:
             return False
         if CONTENT_TAG in self.tags:
             return self.tags[CONTENT_TAG] == view.content_hash(self.episodes)
-        return self.start_time == view.start_time and self.faa in (None, view.outcome.metrics.get("faa"))
+        return self.start_time == view.start_time and self.metrics.get("faa") in (None, view.outcome.metrics.get("faa"))
 
     def update(self, client: "MlflowClient", view: RunView) -> None:
         from mlflow.entities import Metric
@@ -47,8 +47,14 @@ class LoggedRun:
             log_params(client, self.mlflow_id, view.params())
         # Timestamps come from the store, so MLflow drops a row that an interrupted update has sent already.
         times, sent = [int(episode.finished_at * 1000) for episode in view.episodes], self.episodes
-        metrics = [Metric(key, value, times[step - 1], step) for key, value, step in view.metrics() if step > sent]
+        metrics = []
+        for key, value, step in view.metrics():
+            if step > sent or key not in self.metrics:
+                metrics.append(Metric(key, value, times[step - 1], step))
+        for time, episode in zip(times[sent:], view.episodes[sent:], strict=True):
+            metrics += [Metric("aa_by_step", value, time, step) for step, value in episode.accuracy_by_step]
         log_metrics(client, self.mlflow_id, metrics)
+        self.metrics |= {metric.key: metric.value for metric in metrics}
         self.set_tags(client, view.tags())
 
         status = self.tags.get(STATE_TAG, "RUNNING").split()[0]

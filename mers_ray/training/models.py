@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
@@ -60,6 +60,8 @@ class TimmModel(Model):
     pretrained: bool = False
     width: Annotated[int, Field(gt=0, multiple_of=2)] = 64
     stem_stride: PositiveInt | None = None
+    init: Literal["timm", "torch"] = "timm"
+    center_crop: PositiveInt | None = None  # of a larger image, the network sees only the centre of this side
 
     @property
     def is_adapted(self) -> bool:
@@ -73,13 +75,14 @@ class TimmModel(Model):
         check_timm_name("model.name", self.name)
 
     def used_settings(self, usage: Usage) -> dict[str, Any]:
-        return dict(self) if self.is_adapted else {"name": self.name, "pretrained": self.pretrained}
+        is_used = {"width": self.is_adapted, "stem_stride": self.is_adapted, "init": not self.pretrained}
+        return {key: value for key, value in self if is_used.get(key, True)}
 
     def from_scratch(self) -> Self:
         return self.model_copy(update={"pretrained": False})
 
     def without_weights(self) -> Model:
-        return _TimmArchitecture(name=self.name) if self.pretrained else self
+        return _TimmArchitecture(name=self.name, center_crop=self.center_crop) if self.pretrained else self
 
     def normalisation(self, body: Any) -> tuple[Sequence[float], Sequence[float]]:
         if self.pretrained:
@@ -87,10 +90,22 @@ class TimmModel(Model):
         return super().normalisation(body)
 
     def build(self, image_shape: tuple[int, ...]) -> nn.Module:
+        if side := self.center_crop:
+            if side > min(image_shape[:2]):
+                raise ValueError(f"model.center_crop is {side}, which is larger than the images")
+            image_shape = (side, side, image_shape[2])
+        body = self._adapted_resnet(image_shape) if self.is_adapted else self._as_in_timm(image_shape)
+        if self.init == "torch":
+            for layer in body.modules():
+                if isinstance(layer, nn.Conv2d | nn.Linear | nn.BatchNorm2d):
+                    layer.reset_parameters()
+        if side:
+            body.register_forward_pre_hook(lambda _, inputs: _centre(inputs[0], side))
+        return body
+
+    def _as_in_timm(self, image_shape: tuple[int, ...]) -> nn.Module:
         import timm
 
-        if self.is_adapted:
-            return self._adapted_resnet(image_shape)
         height, width, channels = image_shape
         config = timm.models.get_pretrained_cfg(self.name)
         size: dict[str, Any] = {"img_size": (height, width)} if config and config.fixed_input_size else {}
@@ -138,6 +153,11 @@ class _TimmArchitecture(TimmModel):
     @property
     def is_adapted(self) -> bool:
         return False
+
+
+def _centre(images: Tensor, side: int) -> Tensor:
+    top, left = (max(0, length - side) // 2 for length in images.shape[2:])
+    return images[:, :, top : top + side, left : left + side]
 
 
 def check_timm_name(key: str, name: str) -> None:

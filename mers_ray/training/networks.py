@@ -1,13 +1,15 @@
 """The backbone around a model, and the classifier on top of it."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from mers_ray.common.randomness import seeded_globals
-from mers_ray.training.inference import evaluating
+from mers_ray.training.inference import evaluating, true_fp32
 from mers_ray.training.models import Model, TimmModel
 
 # Finite, so that arithmetic on masked logits gives no NaN; its softmax is exactly 0 all the same.
@@ -74,6 +76,17 @@ def autocast(inputs: Tensor, enabled: bool) -> torch.autocast:
     # No cache of cast weights: it would outlive a virtual step or a captured graph.
     device_type = "cuda" if inputs.is_cuda else "cpu"
     return torch.autocast(device_type, torch.bfloat16, enabled=enabled, cache_enabled=False)
+
+
+@contextmanager
+def without_bf16(network: Classifier) -> Iterator[None]:
+    """For training passes that look at differences too small for bf16 or TF32."""
+    usual, network.backbone.bf16 = network.backbone.bf16, False
+    try:
+        with true_fp32():
+            yield
+    finally:
+        network.backbone.bf16 = usual
 
 
 def place(network: nn.Module, device: torch.device) -> None:

@@ -1,9 +1,10 @@
-"""Optimisers: the component that `train.optimizer` names, SGD, and LARS for self-supervised training."""
+"""Optimisers: the component that `train.optimizer` names, SGD, AdamW, and LARS for self-supervised training."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from mers_ray.common.registry import Component, register
@@ -13,6 +14,7 @@ from mers_ray.training.settings import TrainSettings
 class Optimizer(Component):
     section: ClassVar[str] = "train.optimizer"
     ignores: ClassVar[tuple[str, ...]] = ()  # the settings under `train` that it never reads
+    default_lr: ClassVar[float | None] = None  # in place of the method's, which is meant for SGD
 
     def build(self, parameters: dict[str, nn.Parameter], train: TrainSettings) -> torch.optim.Optimizer:
         """A new optimiser for one episode. The schedule multiplies each group's learning rate.
@@ -32,6 +34,24 @@ class Sgd(Optimizer):
     def build(self, parameters: dict[str, nn.Parameter], train: TrainSettings) -> torch.optim.Optimizer:
         assert train.lr is not None
         return FusedSgd(parameters.values(), train.lr, train.momentum, train.weight_decay, train.nesterov)
+
+
+@register("adamw")
+class AdamW(Optimizer):
+    """Loshchilov and Hutter (2019), "Decoupled Weight Decay Regularization"."""
+
+    ignores = ("momentum", "nesterov")
+    default_lr = 1e-3
+
+    beta1: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    beta2: Annotated[float, Field(ge=0, lt=1)] = 0.999
+
+    def build(self, parameters: dict[str, nn.Parameter], train: TrainSettings) -> torch.optim.Optimizer:
+        assert train.lr is not None
+        betas, on_gpu = (self.beta1, self.beta2), any(parameter.is_cuda for parameter in parameters.values())
+        return torch.optim.AdamW(
+            parameters.values(), train.lr, betas, weight_decay=train.weight_decay, fused=True, capturable=on_gpu
+        )
 
 
 class FusedSgd(torch.optim.SGD):

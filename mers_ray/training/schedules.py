@@ -1,7 +1,10 @@
 """Learning-rate schedules: the component that `train.schedule` names. A schedule starts again in each episode."""
 
+import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar
+
+from pydantic import Field, PositiveInt
 
 from mers_ray.common.registry import Component, register
 from mers_ray.training.settings import TrainSettings
@@ -36,20 +39,55 @@ class Schedule(Component):
 
 @register("step")
 class StepDecay(Schedule):
-    """The factor is lr_decay ^ floor(epochs done / lr_step)."""
+    """The factor is lr_decay ^ floor(epochs done / lr_step). Or it decays after the epochs in `milestones`."""
+
+    milestones: tuple[PositiveInt, ...] | None = None
 
     def factor(self, position: Position, train: TrainSettings) -> float:
         # Under `equal_compute` an episode has more steps than its epochs give, and the decay is stretched to match.
         planned_steps = train.epochs * position.steps_per_epoch
+        if self.milestones is not None:
+            passed = [
+                epoch for epoch in self.milestones if position.epochs_done >= epoch * position.steps / planned_steps
+            ]
+            return train.lr_decay ** len(passed)
         epochs_between_decays = train.lr_step * position.steps / planned_steps
         return train.lr_decay ** (position.epochs_done // epochs_between_decays)
 
 
-@register("linear")
-class LinearDecay(Schedule):
-    """The factor falls from 1 to 0 over the episode, as in Prabhu et al. (2023)."""
+class WarmedUp(Schedule):
+    """The factor rises evenly to 1 over the share `warmup` of the episode's steps, and then follows `decayed`."""
 
     ignores = ("lr_step", "lr_decay")
 
+    warmup: Annotated[float, Field(ge=0, lt=1)] = 0.0
+
     def factor(self, position: Position, train: TrainSettings) -> float:
-        return 1 - position.share_done
+        if position.share_done < self.warmup:
+            return min(1.0, (position.step + 1) / (self.warmup * position.steps))
+        return self.decayed((position.share_done - self.warmup) / (1 - self.warmup))
+
+    def decayed(self, share_done: float) -> float:
+        raise NotImplementedError
+
+
+@register("linear")
+class LinearDecay(WarmedUp):
+    """From 1 to 0, as in Prabhu et al. (2023)."""
+
+    def decayed(self, share_done: float) -> float:
+        return 1 - share_done
+
+
+@register("cosine")
+class CosineDecay(WarmedUp):
+    """From 1 to 0 along half a cosine, as in Loshchilov and Hutter (2017)."""
+
+    def decayed(self, share_done: float) -> float:
+        return (1 + math.cos(math.pi * share_done)) / 2
+
+
+@register("constant")
+class Constant(WarmedUp):
+    def decayed(self, share_done: float) -> float:
+        return 1.0

@@ -22,6 +22,7 @@ class TrainSettings(Settings):
     joint_batch: bool = True
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     deterministic: bool = False
+    evaluate_every: PositiveInt | None = None  # steps, counted over the whole run
 
 
 REPLAY_SETTINGS = frozenset({"replay_batch_size", "joint_batch"})

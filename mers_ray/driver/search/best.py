@@ -8,6 +8,7 @@ from ruamel.yaml.comments import CommentedMap
 
 from mers_ray.config.planner import Plan
 from mers_ray.driver.search.cells import Cell
+from mers_ray.selectors.mers import is_mers
 from mers_ray.store.files import atomic_write
 
 FILE = "best.yaml"
@@ -39,6 +40,8 @@ def _typed_settings(cell: Cell, values: dict[str, Any]) -> dict[str, Any]:
     run = cell.run(values)
     used = run.config.settings
     kept = {key: used[key] for key in run.entries if key in used}
+    if "embeddings" in used and "selector" in kept and is_mers(run.entries["selector"].value):
+        kept["embeddings"] = used["embeddings"]
     for key in run.entries:  # one value for all embeddings, of which a value for one has changed a part
         if key not in used and key.startswith("selector."):
             kept |= {

@@ -1,0 +1,46 @@
+"""Settings that are each valid, and cannot work together."""
+
+from mers_ray.budgeted.corrections import Fitted
+from mers_ray.common.errors import SettingError
+from mers_ray.data.scenario import Scenario
+from mers_ray.learner.config import RunConfig
+from mers_ray.methods.correcting import LEAVE_OUT, check_correction
+from mers_ray.training.schedules import StepDecay
+
+
+def check_combination(config: RunConfig) -> None:
+    method, data, budget = config.method, config.data, config.budget
+    if any(size < 1 for size in config.replay_draws):
+        raise SettingError("method", f"'{method.name}' asks for an empty draw from the buffer.")
+    if method.stores_logits and config.buffer_size == "all":
+        problem = f"'{method.name}' stores logits for each exemplar, so it needs a number here."
+        raise SettingError("buffer_size", problem)
+    if budget and method.stores_logits and config.has_reservoir:
+        problem = f"'{method.name}' stores an image's logits in its step, and under a budget not every image has one."
+        raise SettingError("buffer_policy", f"{problem} Use balanced.")
+    if budget and type(config.schedule) is StepDecay:
+        raise SettingError(
+            "train.schedule", "'step' counts epochs, and under a budget there are none. Use linear or cosine."
+        )
+    if data.pretrain_classes and not budget:
+        raise SettingError("data.pretrain_classes", "it needs a budget. Set budget.iterations.")
+    if data.pretrain_classes and budget and not (budget.pretrain_iterations or config.model.is_pretrained):
+        raise SettingError("data.pretrain_classes", "set budget.pretrain_iterations, or use a pretrained model.")
+
+
+def check_components(config: RunConfig, embeddings: tuple[str, ...], scenario: Scenario | None = None) -> None:
+    """Once without the data, and once more with it."""
+    facts, correction = config.facts(embeddings, scenario), config.correction
+    config.method.check_run(facts)
+    if correction:
+        check_correction(correction, facts)
+    if isinstance(correction, Fitted) and scenario and not scenario.has_validation:
+        old_classes = scenario.classes(scenario.episodes - 1).start
+        # Under ER-ACE the new classes have places too.
+        classes = len(scenario.class_names) if config.method.admits_new_classes else old_classes
+        if config.buffer_size != "all" and config.capacity < 2 * classes:
+            raise SettingError(
+                "correction",
+                f"'{correction.name}' is fitted on exemplars that are then not trained on, so it needs a balanced "
+                f"buffer of {2 * classes} or more: two for each class. {LEAVE_OUT}",
+            )

@@ -1,0 +1,48 @@
+"""A distillation loss and a last-layer correction, put around a method that knows nothing of them."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mers_ray.common.state import fresh_copy
+from mers_ray.learner.config import RunConfig
+from mers_ray.methods.correcting import correct_the_head, set_aside
+from mers_ray.methods.inputs import Episode, Step
+from mers_ray.training.flops import count_flops
+from mers_ray.training.networks import frozen_copy
+
+
+class AddOns:
+    """For one episode. The teacher is the network as the episode finds it, so there is nothing to save."""
+
+    def __init__(self, config: RunConfig, episode: Episode) -> None:
+        self._distillation = config.distillation and fresh_copy(config.distillation)
+        self._correction = config.correction and fresh_copy(config.correction)
+        old_classes, seen = episode.new_classes.start, episode.network.seen
+        self.teacher = frozen_copy(episode.network) if self._distillation and old_classes else None
+        self._is_old = torch.arange(len(seen), device=seen.device) < old_classes
+
+        self.episode, self.validation_images = episode, 0
+        if self._correction:
+            self._stored = np.union1d(episode.buffered, episode.scenario.train_indices(episode.index))
+            validation = set_aside(self._correction, episode, self._stored)
+            self.episode = replace(episode, held_out=validation.held_out)
+            self.validation_images = len(validation.indices)
+
+    def with_distillation(self, loss: Tensor, step: Step) -> Tensor:
+        """On all the images that the method has passed through `step.logits` or `step.outputs`."""
+        if self.teacher is None or self._distillation is None:
+            return loss
+        if not step.passes:
+            step.outputs(step.incoming, *step.replay)
+        images = torch.cat([batch.images for batch, _ in step.passes])
+        logits = torch.cat([outputs.logits for _, outputs in step.passes])
+        return loss + self._distillation.loss(logits, self.teacher(images), self._is_old, step.network.seen)
+
+    def correct(self) -> int:
+        """After the training. Returns its FLOPs."""
+        if not (correction := self._correction):
+            return 0
+        return count_flops(lambda: correct_the_head(correction, self.episode, self._stored))

@@ -1,0 +1,77 @@
+"""iCaRL: train on the new images and the exemplars together, and predict the nearest mean of exemplars.
+
+Rebuffi et al. (2017), "iCaRL: Incremental Classifier and Representation Learning". With s an image's logits, and t
+those of the network as the episode before left it:
+
+    target_c = sigmoid(t_c) for an old class c, and for a new one 1 if it is the image's class and else 0
+    loss     = the mean over the images of Σ over the classes seen of BCE(sigmoid(s_c), target_c)
+
+The sum over the classes is the paper's. Its code takes the mean over all 100, so its rate of 2 is 0.02 here.
+"""
+
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits, normalize
+
+from mers_ray.common.errors import SettingError
+from mers_ray.common.registry import register
+from mers_ray.methods.base import Method
+from mers_ray.methods.batches import BatchPlan, PooledBatches
+from mers_ray.methods.inputs import Episode, RunFacts, Step
+from mers_ray.training.inference import true_fp32
+from mers_ray.training.networks import Classifier, frozen_copy
+
+
+@register("icarl")
+class ICarl(Method):
+    default_lr: ClassVar[float] = 0.02
+    default_selector = "herding"
+    plain_first_episode: ClassVar[bool] = False
+    ignores = ("replay_batch_size", "joint_batch")
+    add_on_sections = ()  # it distils already, and does not predict with its head
+
+    def setup(self, network: Classifier) -> None:
+        self.state.teacher = frozen_copy(network)
+
+    def begin_episode(self, episode: Episode) -> None:
+        self.state.teacher = episode.network
+        self.state.old_classes, self.state.seen_classes = episode.new_classes.start, episode.new_classes.stop
+
+    def plan_batches(self, episode: Episode) -> BatchPlan:
+        images = np.concatenate([episode.scenario.train_indices(episode.index), episode.buffered])
+        return PooledBatches(episode, images, images_in_an_epoch=len(images))
+
+    def loss(self, step: Step) -> Tensor:
+        batch, old, seen = step.incoming, self.state.old_classes, self.state.seen_classes
+        (logits,) = step.logits(batch)
+        targets = (batch.labels[:, None] == torch.arange(old, seen, device=logits.device)).to(logits.dtype)
+        if old:
+            targets = torch.cat([self.state.teacher(batch.images)[:, :old].sigmoid(), targets], dim=1)
+        return binary_cross_entropy_with_logits(logits[:, :seen], targets, reduction="sum") / len(logits)
+
+    @torch.no_grad()
+    def end_episode(self, episode: Episode) -> None:
+        network = episode.network
+        classes = torch.arange(len(network.seen), device=network.seen.device)
+        sums = torch.zeros_like(network.head.weight)  # classes × features
+        with true_fp32():
+            for batch in episode.exemplars():
+                is_of_class = (classes[:, None] == batch.labels).to(sums.dtype)
+                for images in [batch.images, batch.images.flip(3)] if episode.scenario.flip else [batch.images]:
+                    sums += is_of_class @ normalize(network.backbone(images), dim=1)
+        self.state.means = normalize(sums, dim=1)
+
+    def predict(self, network: Classifier, images: Tensor) -> Tensor:
+        """Between unit vectors, the nearest is the one with the largest cosine."""
+        cosines = normalize(network.backbone(images), dim=1) @ self.state.means.T
+        has_mean = self.state.means.any(dim=1)  # a reservoir may have lost a class
+        return cosines.masked_fill(~has_mean, -2)
+
+    def check_run(self, run: RunFacts) -> None:
+        classes = len(run.scenario.class_names) if run.scenario else 1
+        if run.buffer_size != "all" and run.buffer_size < classes:
+            problem = "'icarl' predicts from its exemplars, so it needs a buffer with a place for every class."
+            raise SettingError("buffer_size", f"{problem} Raise buffer_size, or use `exclude`.")

@@ -1,0 +1,64 @@
+"""Methods against each other: one table for all of them, and comparisons that are paired by seed."""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from mers_ray.report.comparisons import comparison_sheets
+from mers_ray.report.formats import Entry, Sheet
+from mers_ray.report.results import CELL, Results
+from mers_ray.report.tables import METRIC_NAMES, cell_entry, cells, mark_notes
+from mers_ray.results.across_methods import places_across_methods
+from mers_ray.results.names import described
+
+SHORT_NAMES = {"faa": "FAA", "aaa": "AAA", "task_faa": "Task FAA", "bwt": "BWT"}
+
+
+def across_methods(results: Results) -> Results:
+    """The same runs, with a method and its selector as an arm. `cells`, `paper_table` and `compare` all take it.
+
+    A run without a buffer has a row at each buffer size, so that it is compared with all the others.
+    """
+    places = places_across_methods(results.settings, results.grid_keys)
+    runs = results.runs.set_index("run_id").loc[[run_id for run_id, _ in places]].reset_index()
+    for column, name in enumerate(CELL):
+        runs[name] = [place[column] for _, place in places]
+    return replace(results, runs=runs)
+
+
+def method_sheets(together: Results, baseline: str | None) -> list[Sheet]:
+    """`together` is from `across_methods`."""
+    if together.runs.empty:
+        return []
+    frames = {metric: cells(together, metric) for metric in SHORT_NAMES}
+    sheets = []
+    for (table, size), group in frames["faa"].groupby(["table", "buffer_size"], sort=False):
+        shown = {metric: frame.loc[group.index] for metric, frame in frames.items()}
+        shown = {metric: frame for metric, frame in shown.items() if metric == "faa" or frame.seeds.any()}
+        columns = [[cell_entry(row) for row in frame.to_dict("records")] for frame in shown.values()]
+        rows = [[Entry(arm), *entries] for arm, *entries in zip(group.arm, *columns, strict=True)]
+        meanings = "; ".join(f"{SHORT_NAMES[metric]}: {METRIC_NAMES[metric].lower()}" for metric in shown)
+        notes = [
+            f"Percent, mean ± standard error over seeds. {meanings}. Bold: within the best one's standard error of it.",
+            *_differing_settings(together, str(table)),
+            *mark_notes(together, group),
+        ]
+        data = pd.concat(frame.assign(metric=metric) for metric, frame in shown.items())
+        title = f"Buffer {size}: {table}"
+        sheets.append(Sheet(f"{table} {size}", title, ["Arm", *map(SHORT_NAMES.__getitem__, shown)], rows, notes, data))
+    return sheets + [sheet for metric in ("faa", "aaa") for sheet in comparison_sheets(together, metric, baseline)]
+
+
+def _differing_settings(together: Results, table: str) -> list[str]:
+    """A reader has to know if the methods were not trained alike."""
+    runs = together.runs[together.runs.table == table].drop_duplicates("arm")
+    settings = {arm: together.settings[run_id] for arm, run_id in zip(runs.arm, runs.run_id, strict=True)}
+    sentences = []
+    for key in (key for key in together.varying if key.startswith("train.")):
+        arms_by_value: dict[str, list[str]] = {}
+        for arm, run in settings.items():
+            for value in described(run, [key]):
+                arms_by_value.setdefault(value, []).append(arm)
+        if len(arms_by_value) > 1:
+            sentences.append("; ".join(f"{value} for {', '.join(arms)}" for value, arms in arms_by_value.items()) + ".")
+    return sentences

@@ -1,0 +1,59 @@
+"""Putting the runs of different methods into one table, in which an arm is a method with its selector."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from mers_ray.results.names import (
+    RECIPE_DEFAULTS,
+    arm_name,
+    described,
+    has_no_buffer,
+    is_bound,
+    is_budgeted,
+    size_order,
+)
+from mers_ray.results.rows import FlatSettings
+from mers_ray.results.summary import Place
+
+TITLE = "all methods"
+SETTING_OF_THE_TASK = ("data", "model", "metrics")  # runs that differ in these are never compared
+
+
+def places_across_methods(runs: Mapping[str, FlatSettings], varying: Sequence[str]) -> list[tuple[str, Place]]:
+    """Each run's id with its place, for the tables that have two or more methods.
+
+    A method without a buffer has a place at every buffer size. Under a budget, methods share a table anyway.
+    """
+    runs = {run_id: run for run_id, run in runs.items() if not is_bound(run) and not is_budgeted(run)}
+    values: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))  # by key, then by arm
+    for run in runs.values():
+        for key in varying:
+            values[key][method_arm(run)].add(repr(run.get(key)))
+    of_table = [key for key in varying if key.partition(".")[0] in SETTING_OF_THE_TASK or _is_common_axis(values[key])]
+
+    tables: dict[str, dict[str, FlatSettings]] = defaultdict(dict)
+    for run_id, run in runs.items():
+        tables[", ".join([TITLE, *described(run, of_table)])][run_id] = run
+    places: list[tuple[str, Place]] = []
+    for table, members in tables.items():
+        if len({run["method"] for run in members.values()}) < 2:
+            continue
+        sizes = sorted({run["buffer_size"] for run in members.values()} - {0}, key=size_order) or [0]
+        for run_id, run in members.items():
+            arm = method_arm(run)
+            own = [key for key in varying if key not in (*of_table, *RECIPE_DEFAULTS) and len(values[key][arm]) > 1]
+            name = " ".join([arm, *described(run, own)])
+            places += [
+                (run_id, (table, name, size)) for size in (sizes if has_no_buffer(run) else [run["buffer_size"]])
+            ]
+    return places
+
+
+def method_arm(run: FlatSettings) -> str:
+    return f"{arm_name(run)} (no buffer)" if has_no_buffer(run) else f"{run['method']} {arm_name(run)}"
+
+
+def _is_common_axis(values_by_arm: Mapping[str, set[str]]) -> bool:
+    """Whether every arm was run at the same two or more values."""
+    kinds = {frozenset(values) for values in values_by_arm.values()}
+    return len(kinds) == 1 and len(next(iter(kinds))) > 1
