@@ -50,7 +50,7 @@ class RunConfig:
         found: dict[str, Component | None] = {"data": self.data, "method": self.method, "selector": self.selector}
         found |= {f"embeddings.{embedding.name}": embedding for embedding in self.embeddings}
         found |= {**self.method.helpers, "equal_compute": self.equal_compute, **self.training_components}
-        found |= {"distillation": self.distillation, "correction": self.correction}
+        found |= {add_on.section: add_on for add_on in (self.distillation, self.correction) if add_on}
         if type(self.buffer_policy) is not Balanced:
             found["buffer_policy"] = self.buffer_policy
         found |= {f"metrics.{metric.name}": metric for metric in self.metrics}

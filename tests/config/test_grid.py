@@ -229,4 +229,4 @@ def test_what_is_shared_is_counted_alike_with_the_data_and_without(base, grid, t
 def test_each_selector_of_a_sampler_has_its_own_first_episode(tmp_path, capsys):
     path = write_sweep(tmp_path, BUDGETED | {"sampler": "selector"}, grid={"selector": ["random", "herding", "teal"]})
     assert sweep.main([str(path), "--dry-run", "--out", str(tmp_path)]) == 0
-    assert "Shared: 3 first episodes in place of 3." in capsys.readouterr().out
+    assert "Shared:" not in capsys.readouterr().out

@@ -43,6 +43,9 @@ def _learner():
         "separate passes": {"train.joint_batch": False, "train.replay_batch_size": 6},
         "decay and plain momentum": {"train.epochs": 2, "train.lr_step": 1, "train.nesterov": False},
         "class order": {"data.class_order": "seed", "data.classes": 4, "data.episodes": 2},
+        "unequal episodes": {"data.first_episode_classes": 3, "data.class_order": {"icarl": 1993}},
+        "torch's initial weights": {"model.init": "torch", "data.class_order": {"avalanche": 42}},
+        "add-ons": {"distillation": "plain_distillation", "correction": "bic", "buffer_size": 12},
         "validation": {"data.validation": 0.25},
         "data stream": {"data.stream": "data"},
         "time stream": {"data.stream": "time"},
@@ -65,7 +68,10 @@ def _learner():
 
 
 def _components():
-    cases = {f"method.{name}": {"method": name} for name in ("er", "er_ace", "derpp")}
+    cases = {f"method.{name}": {"method": name} for name in ("er", "er_ace", "derpp", "icarl", "gdumb")}
+    cases["method.er_ace_star"] = {"method": "er_ace_star", "method.weight": 1}
+    cases["method.lwf"] = {"method": "lwf"}
+    cases["method.ewc"] = {"method": "ewc", "method.weight": 100}
     cases["method.mir"] = {"method": "mir", "method.candidates": 8, "train.replay_batch_size": 4, "buffer_size": 16}
     cases["method.naive"] = NAIVE
     cases["method.naive: micro-batches on a data stream"] = NAIVE | {
@@ -90,6 +96,16 @@ def _components():
     for name in "bic", "temperature":
         cases[f"correction.{name}"] = NAIVE | {"correction": name, "correction.validation_per_class": 2}
     cases["train.schedule.linear"] = {"train.schedule": "linear"}
+    cases["train.schedule.step"] = {"train.epochs": 2, "train.schedule.milestones": [1]}
+    for name in "linear", "cosine", "constant":
+        cases[f"train.schedule.{name}: warm-up"] = {"train.schedule": name, "train.schedule.warmup": 0.5}
+    cases["train.optimizer.adamw"] = {"train.optimizer": "adamw", "train.lr": 1e-4}
+    for name in "random_resized_crop", "color_jitter", "cutout":
+        cases[f"train.augmentation.{name}"] = {"train.augmentation": name}
+    cases["model.resnet32"] = {"model": "resnet32", "model.width": 4}
+    cases["buffer_policy.reservoir"] = {"buffer_policy": "reservoir", "train.evaluate_every": 2}
+    cases["buffer_policy.reservoir: stored logits"] = {"buffer_policy": "reservoir", "method": "remembering_method"}
+    cases["selector.craig"] = {"selector": "craig", "embeddings": None}
     cases["embeddings.model"] = {"embeddings": ["model"]}
     cases["embeddings.simclr: equal compute"] = {"equal_compute": "simclr", "embeddings.simclr.hidden_size": 16}
     cases["embeddings.simclr: equal compute"] |= {"ssl.epochs": 1, "ssl.batch_size": 12}
@@ -114,6 +130,7 @@ def _rankings():
     variants = {
         "random": [],
         "herding": [],
+        "kcenter": [],
         "teal": [],
         "rainbow": [],
         "probcover": [*alphas, {"ties": "density"}, {"delta": 0.3}, {"delta_k": 3}, {"delta_scale": 1.5}],

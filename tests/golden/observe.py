@@ -27,6 +27,7 @@ from tests.support import CPU, plan_of
 HERE = Path(__file__).parent
 PROJECTIONS = 6
 RECORDED = {"accuracy", "pooled", "present", "class_sizes", "exemplars", "iterations", "stored_bytes"}
+RECORDED |= {"task_accuracy", "accuracy_by_step"}
 RECORDED |= {"train_flops", "ssl_flops", "select_flops"}
 
 

@@ -22,7 +22,6 @@ def test_every_built_in_algorithm_has_a_version_and_a_golden_run():
     parts = {f"{base.section}.{name}" for base in bases for name in registered(base)}
     parts -= {
         "train.optimizer.sgd",
-        "train.schedule.step",
         "train.augmentation.crop_and_flip",
         "buffer_policy.balanced",
     }

@@ -16,7 +16,7 @@ from mers_ray.training.flops import inference_flops
 from mers_ray.training.inference import infer
 from mers_ray.training.networks import MASKED
 from mers_ray.training.state import DivergedError
-from tests.support import CPU, METHODS, TINY_SSL, finish, job_of, jobs_of, numbers, same_weights, weights
+from tests.support import CPU, REPLAY_METHODS, TINY_SSL, finish, job_of, jobs_of, numbers, same_weights, weights
 
 MERS = {"selector": "maxherding", "embeddings": ["model", "simclr"], **TINY_SSL}
 
@@ -26,15 +26,15 @@ def schedules(monkeypatch):
     """Each episode's buffer and the draws of its first epoch."""
     seen = []
 
-    def begin(self, learner, index, buffer, real=Trainer.__init__):
-        real(self, learner, index, buffer)
+    def begin(self, learner, index, buffer, steps_before, real=Trainer.__init__):
+        real(self, learner, index, buffer, steps_before)
         seen.append((buffer, self.draw(self.plan.choose(0, self.steps), self.steps)))
 
     monkeypatch.setattr(Trainer, "__init__", begin)
     return seen
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", REPLAY_METHODS)
 def test_replay_remembers_what_fine_tuning_forgets(method, tmp_path):
     # With a narrower network, or no decay for the last epoch, DER++ varies too much by seed and CPU.
     train = {"epochs": 4, "lr": 0.01, "lr_step": 3}
@@ -163,7 +163,7 @@ def test_ssl_sees_this_episodes_training_images_and_no_others(validation, tmp_pa
         assert not seen & held_out
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ["er", "er_ace", "mir", "derpp"])
 def test_shared_and_resumed_work_gives_the_same_numbers(method, tmp_path):
     job = job_of(tmp_path, {**MERS, "method": method, "train": {"lr": 0.02}})
     alone = finish(job, tmp_path / "alone")

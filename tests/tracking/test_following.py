@@ -8,6 +8,7 @@ import pytest
 
 from mers_ray import InputError
 from mers_ray.report import load
+from mers_ray.results import outcome
 from mers_ray.store.folder import Store
 from mers_ray.store.records import EpisodeRecord
 from tests.report.made_up import find, run_list_of, save_run, save_runs
@@ -168,3 +169,27 @@ def test_a_server_that_0_2_0_filled_for_two_people_shows_no_run_twice(server, tm
     assert load("old", server.uri).runs.faa.tolist() == [10, 15]
     assert accuracies(shown(bob, bobs)) == [22]
     assert accuracies(client_of(ann).search_runs([shared], order_by=["params.seed"])) == [10, 15]
+
+
+def test_a_run_from_before_a_metric_gets_it_added_and_keeps_its_place(out, monkeypatch):
+    run_list = folder_with(out, "sweep", [50])
+    with monkeypatch.context() as patch:
+        final = outcome.final_metrics
+        patch.setattr(outcome, "final_metrics", lambda record: {k: v for k, v in final(record).items() if k != "bwt"})
+        (before,) = shown(out, run_list)
+    (after,) = shown(out, run_list)
+    assert "bwt" not in before.data.metrics and after.data.metrics["bwt"] == 0
+    assert after.info.run_id == before.info.run_id
+
+
+def test_accuracy_on_the_way_is_logged_by_step(out):
+    run_list, points = run_list_of(out), [[(2, 10.0), (4, 20.0)], [], [(6, 30.0)]]
+    episodes = [
+        EpisodeRecord(accuracy=[50] * (t + 1), task_accuracy=[80] * (t + 1), accuracy_by_step=own, finished_at=t + 1)
+        for t, own in enumerate(points)
+    ]
+    save_run(out, *find(run_list), 50, episodes=episodes)
+    (run,) = shown(out, run_list)
+    history = client_of(out).get_metric_history(run.info.run_id, "aa_by_step")
+    assert sorted((point.step, point.value) for point in history) == load(out / "sweep").runs.step_curve[0]
+    assert len(history) == 3 and run.data.metrics["task_faa"] == 80

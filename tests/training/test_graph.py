@@ -22,6 +22,11 @@ RECIPES = [
     {"distillation": "bce", "correction": "bic"},
     {"distillation": "cosine", "budget": {"iterations": 6, "micro_batch_size": 4}},
 ]
+STRONG = {"name": "random_resized_crop", "jitter": 0.4, "cutout": 0.5}
+COMBINED = [
+    {"method": "derpp", "buffer_policy": "reservoir", "train.evaluate_every": 3},
+    {"method": "er", "distillation": "mse", "correction": "bic", "train.augmentation": STRONG},
+]
 SSL = [name for name, cls in registered(Embedding).items() if issubclass(cls, SelfSupervised)]
 META = torch.device("meta")
 
@@ -33,6 +38,8 @@ def base_for(name):
 def _settings_for(name):
     if name in RECIPES:
         return BUDGETED | name
+    if name in COMBINED:
+        return name
     if name in SSL:
         embedding = {"name": name, "hidden_size": 16, "output_size": 8}
         return {
@@ -42,7 +49,7 @@ def _settings_for(name):
     return {"method": name, "train": {"lr": 0.02, "lr_step": 1}}
 
 
-@pytest.mark.parametrize("name", METHODS + SSL + RECIPES, ids=str)
+@pytest.mark.parametrize("name", METHODS + SSL + RECIPES + COMBINED, ids=str)
 def test_a_run_of_replayed_steps_equals_the_eager_run(name, tmp_path, traces):
     """So warm-up leaves no mark, and the learning rate changes without a new capture."""
     job = job_of(tmp_path, base_for(name))
@@ -56,7 +63,7 @@ def test_a_run_of_replayed_steps_equals_the_eager_run(name, tmp_path, traces):
         assert (first == second).all()
 
 
-@pytest.mark.parametrize("name", METHODS + SSL + RECIPES, ids=str)
+@pytest.mark.parametrize("name", METHODS + SSL + RECIPES + COMBINED, ids=str)
 def test_a_step_runs_on_the_meta_device(name, tmp_path, monkeypatch):
     """Meta tensors have no values, so a step that waits for one, or has a shape that depends on one, fails."""
     updated = []

@@ -4,6 +4,7 @@ import errno
 import logging
 import math
 import os
+import pickle
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from typing import Any
 
 import ray
 from ray import tune
+from ray.exceptions import RayTaskError
 from ray.tune.schedulers import TrialScheduler
 
 from mers_ray.common.errors import is_disk_full
@@ -60,8 +62,7 @@ class _Events(tune.Callback):
             run = self._queue.under_way[trial.config["number"]]
             run.episodes = max(run.episodes, trial.last_result.get("episode", 0))
             if has_crashed:
-                error = trial.get_error() or RuntimeError("its process ended. The sweep's log may say why.")
-                error = getattr(error, "cause", None) or error
+                error = _error_of(trial)
                 if why := self._queue.try_again(run, error):
                     self._listeners.retried(run.spec.run_id, why)
                     continue
@@ -71,6 +72,15 @@ class _Events(tune.Callback):
 
     def on_experiment_end(self, trials: Any, **info: Any) -> None:
         self.on_step_end(0, trials)
+
+
+def _error_of(trial: Any) -> BaseException:
+    """From the file that Tune has just written. Its `get_error` looks for a copy that it makes only later."""
+    if trial.pickled_error_file:
+        error = pickle.loads(Path(trial.pickled_error_file).read_bytes())
+        if isinstance(error, RayTaskError):
+            return error.cause
+    return RuntimeError("its process ended. The sweep's log may say why.")
 
 
 def _request(cpus: int, config: dict[str, Any]) -> tune.PlacementGroupFactory:

@@ -1,0 +1,76 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import chisquare
+
+from mers_ray.learner.trainer import Trainer
+from mers_ray.results.metrics import final_metrics
+from mers_ray.results.outcome import finished_outcome
+from mers_ray.training.reservoir import Reservoir
+from tests.support import finish, job_of, numbers
+
+ONLINE = {"method": "er", "buffer_policy": "reservoir", "train": {"epochs": 1, "lr": 0.02}}
+
+
+def test_each_image_has_the_same_chance_to_be_in_the_reservoir(tmp_path):
+    scenario = job_of(tmp_path, ONLINE).scenario
+    for episode in 0, 2:
+        arrived = np.concatenate([scenario.train_indices(one) for one in range(episode + 1)])
+        held = np.array([Reservoir(scenario, 10, seed).after(episode) for seed in range(1000)])
+        counts = np.bincount(held.ravel(), minlength=arrived.max() + 1)[arrived]
+        assert all(len(set(row)) == 10 for row in held) and counts.sum() == held.size
+        assert chisquare(counts).pvalue > 0.01
+        assert counts[-32:].mean() == pytest.approx(10_000 / len(arrived), rel=0.04)  # the newest episode's
+
+
+@pytest.mark.parametrize(("size", "batch", "epochs"), [(5, 7, 1), (20, 7, 2), (1000, 8, 1)])
+def test_a_step_replays_the_reservoir_as_the_step_before_left_it(size, batch, epochs, tmp_path, monkeypatch):
+    """Against a plain reservoir, which takes one image at a time, with the logits that its step gave it."""
+    steps, step = [], Trainer.step
+
+    def watched(self, draws):
+        inputs = self.inputs(draws)
+        logits = copy.deepcopy(self.network)(torch.cat([one.images for one in (inputs.incoming, *inputs.replay)]))
+        stored = [row for one in inputs.replay for row in one.stored_logits.clone()]
+        steps.append((draws["image"].tolist(), logits.detach(), stored))
+        step(self, draws)
+
+    monkeypatch.setattr(Trainer, "step", watched)
+    train = {"epochs": epochs, "batch_size": batch, "replay_batch_size": 3}
+    run = finish(job_of(tmp_path, ONLINE | {"method": "derpp", "buffer_size": size, "train": train}), tmp_path)
+    reservoir = run.learner.reservoir
+    place_of = {image: place for episode in range(3) for image, place in zip(*reservoir.arrivals(episode), strict=True)}
+    held, logits_of = {}, {}
+    for number, (images, logits, stored) in enumerate(steps):
+        assert len(images) == (batch + 6 if number else batch) and set(images[batch:]) <= set(held.values())
+        for image, row in zip(images[batch:], stored, strict=True):
+            assert torch.allclose(row, logits_of[image], atol=1e-5)
+        for image, row in zip(images[:batch], logits, strict=False):
+            if image not in logits_of:  # it counts once
+                logits_of[image] = row
+                held |= {place_of[image]: image} if place_of[image] < reservoir.size else {}
+    assert len(logits_of) == 96 and len(held) == min(size, 96)
+    assert set(held.values()) == set(run.filler.kept_after(2).indices(run.scenario.train))
+    assert run.record.episodes[-1].stored_bytes == len(held) * (64 + 6 * 4)
+
+
+def test_evaluating_on_the_way_changes_nothing_else(tmp_path):
+    plain = finish(job_of(tmp_path, ONLINE), tmp_path).record
+    watched = finish(job_of(tmp_path, ONLINE | {"train.evaluate_every": 3}), tmp_path).record
+    curve = finished_outcome(watched).step_curve
+    assert [step for step, _ in curve] == [3, 6, 9, 12] and curve[-1][1] == final_metrics(plain)["faa"]
+    assert [episode | {"accuracy_by_step": []} for episode in numbers(watched)] == numbers(plain)
+
+
+def test_task_accuracy_keeps_each_prediction_to_its_episodes_classes(tmp_path):
+    run = finish(job_of(tmp_path, {"buffer_size": 0, "data": {"first_episode_classes": 3}}), tmp_path)
+    scenario, expected = run.scenario, []
+    for classes in [0, 1, 2], [3, 4], [5]:
+        images = scenario.test_split.images[np.concatenate([scenario.test[label] for label in classes])]
+        scores = run.network.eval()(torch.from_numpy(images).permute(0, 3, 1, 2) / 255)[:, classes]
+        expected.append(100 * (scores.argmax(dim=1) == torch.arange(len(images)) // 20).double().mean().item())
+    metrics, (first, second, last) = final_metrics(run.record), (episode.accuracy for episode in run.record.episodes)
+    assert metrics["task_faa"] == pytest.approx(np.mean(expected)) and metrics["task_faa"] > metrics["faa"]
+    assert metrics["bwt"] == pytest.approx((last[0] - first[0] + last[1] - second[1]) / 2)

@@ -1,0 +1,51 @@
+import pytest
+
+from mers_ray.report import across_methods, cells, compare, load
+from mers_ray.report.writer import write_report
+from tests.report.made_up import run_list_of, save_run, terminal
+
+GRID = {"method": ["icarl", "er", "lwf"], "selector": ["random", "herding"], "seed": [0, 1, 2]}
+GAINS = {"er": [0, 0, 0], "icarl": [3, 4, 8], "lwf": [-10, -11, -12]}
+
+
+def folder_with(tmp_path, **grid):
+    run_list = run_list_of(tmp_path / "runs", grid=GRID | grid)
+    for run_id, run in run_list.runs.items():
+        value = 30 + 10 * run["seed"] + GAINS[run["method"]][run["seed"]] + (run["selector"] == "herding")
+        save_run(tmp_path / "runs", run_id, run, value)
+    return run_list
+
+
+def test_methods_are_compared_seed_by_seed_at_each_buffer_size(tmp_path):
+    run_list = folder_with(tmp_path, buffer_size=[8, 16])
+    frame = compare(across_methods(load(tmp_path / "runs/sweep")))
+    assert set(frame.table) == {"all methods"} and set(frame.baseline) == {"er random"}
+    for size in 8, 16:
+        rows = frame[frame.buffer_size == size].set_index("arm")
+        expected = {"icarl random": 5, "icarl herding(model)": 6, "er herding(model)": 1, "lwf (no buffer)": -11}
+        assert rows.difference.to_dict() == pytest.approx(expected)
+        assert rows.low["lwf (no buffer)"] == pytest.approx(-11 - 4.303 / 3**0.5, abs=1e-3)
+    assert "lwf (no buffer) 29.00 ± 5.20 29.00 ± 5.20" in terminal(tmp_path / "runs", run_list)
+
+
+@pytest.mark.parametrize(
+    ("axis", "tables", "arms"),
+    [
+        ({"data.episodes": [2, 3]}, 2, 5),
+        ({"train.epochs": [1, 2]}, 2, 5),
+        ({"distillation": ["none", "mse"]}, 1, 7),
+        ({"train.replay_batch_size": [2, 4]}, 1, 7),
+    ],
+)
+def test_only_seeds_are_ever_averaged(axis, tables, arms, tmp_path):
+    folder_with(tmp_path, **axis)
+    frame = cells(across_methods(load(tmp_path / "runs/sweep")))
+    assert (frame.table.nunique(), frame.arm.nunique(), set(frame.seeds)) == (tables, arms, {3})
+
+
+@pytest.mark.slow
+def test_the_page_says_how_the_methods_were_trained_and_takes_one_as_its_baseline(tmp_path):
+    folder_with(tmp_path, method=["icarl", "er"], selector=["random"])
+    page = write_report(load(tmp_path / "runs/sweep"), baseline="icarl").read_text()
+    assert "against icarl random: all methods" in page and "-5.00 [" in page
+    assert "train.lr=0.02 for icarl random; train.lr=0.1 for er random." in page
