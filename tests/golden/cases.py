@@ -69,7 +69,12 @@ def _learner():
 
 def _components():
     cases = {f"method.{name}": {"method": name} for name in ("er", "er_ace", "derpp", "icarl", "gdumb")}
-    cases["method.er_ace_star"] = {"method": "er_ace_star", "method.weight": 1}
+    cases["method.er_ace_star"] = {
+        "method": "er_ace_star",
+        "method.weight": 1,
+        "model": "smooth_model",
+        "model.width": None,
+    }
     cases["method.lwf"] = {"method": "lwf"}
     cases["method.ewc"] = {"method": "ewc", "method.weight": 100}
     cases["method.mir"] = {"method": "mir", "method.candidates": 8, "train.replay_batch_size": 4, "buffer_size": 16}

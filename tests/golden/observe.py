@@ -27,7 +27,7 @@ from tests.support import CPU, plan_of
 HERE = Path(__file__).parent
 PROJECTIONS = 6
 RECORDED = {"accuracy", "pooled", "present", "class_sizes", "exemplars", "iterations", "stored_bytes"}
-RECORDED |= {"task_accuracy", "accuracy_by_step"}
+RECORDED |= {"task_accuracy"}
 RECORDED |= {"train_flops", "ssl_flops", "select_flops"}
 
 
@@ -90,6 +90,9 @@ def _run(job, folder):
         "changes of the weights": changes,
         "BatchNorm statistics": _projected(_flat(statistics)),
         "embeddings": vectors,
+        "accuracy by step": [
+            list(map(float, point)) for episode in record.episodes for point in episode.accuracy_by_step
+        ],
         **{key: [getattr(episode, key) for episode in record.episodes] for key in sorted(RECORDED)},
     }
 

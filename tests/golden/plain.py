@@ -22,6 +22,15 @@ class Blobs(mers_ray.Dataset):
         return mers_ray.Splits(images[:72], labels[:72], images[72:], labels[72:], list("abcdef"), times)
 
 
+@mers_ray.register("smooth_model")
+class SmoothModel(mers_ray.Model):
+    """Without a ReLU, which rounding could switch."""
+
+    def build(self, image_shape):
+        nn = torch.nn
+        return nn.Sequential(nn.Conv2d(3, 8, 4, stride=4), nn.BatchNorm2d(8), nn.Tanh(), nn.Flatten())
+
+
 @mers_ray.register("plain_method")
 class PlainMethod(mers_ray.Method):
     def loss(self, step):
