@@ -26,6 +26,7 @@ def serve_node(head: str, is_head: bool, ray_options: Sequence[str]) -> int:
             "node and the sweep the same secret, such as one from `openssl rand -hex 32`."
         )
     os.environ["RAY_AUTH_MODE"] = "token"
+    os.environ.setdefault("RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S", "0")  # runs resume from the store, so end at once
     if is_head:
         options = ["--head", f"--port={port}", "--include-dashboard=false", f"--node-ip-address={_own_address(host)}"]
     else:
