@@ -9,6 +9,7 @@ from rich.console import Console
 from mers_ray.cli.reasons import print_reasons
 from mers_ray.common.hardware import Hardware
 from mers_ray.common.wording import counted
+from mers_ray.config.entries import whole_setting
 from mers_ray.config.planner import Plan, PlannedRun
 from mers_ray.data.decoded import source_key
 from mers_ray.data.summary import describe_data
@@ -38,6 +39,7 @@ def print_plan(
     to_do = len(runs) - finished
     console.print(f"{plan.sweep.name}: {counted(len(runs), 'run')}, {finished:,} finished, {to_do:,} to do.")
     _print_hardware(console, plan, machines, runs, slots)
+    _print_ignored(console, plan)
     print_data(console, jobs)
     last = last_run_list(out / plan.sweep.name)
     print_reasons(console, status, with_other_data(Store(out), status.unfinished, last.runs if last else ()))
@@ -75,6 +77,21 @@ def _print_hardware(
     own, other = ("bf16", "fp32") if resources.bf16 else ("fp32", "bf16")
     if kept := sum(run.has_auto_precision and run.config.train.precision == other for run in runs):
         console.print(f"This machine starts new runs in {own}. The folder keeps {counted(kept, 'run')} in {other}.")
+
+
+def _print_ignored(console: Console, plan: Plan) -> None:
+    """Or `--set method=icarl --set correction=bic` would pass for iCaRL with BiC."""
+    runs = [run.config.settings for run in plan.runs]
+    used = {whole_setting(key) for settings in runs for key, value in settings.items() if value != "none"}
+    for key, values in plan.sweep.overrides.items():
+        asked = {
+            whole_setting(name)
+            for value in values
+            for name, entry in value.items()
+            if entry.value not in ("none", None)
+        }
+        if asked and asked.isdisjoint(used):
+            console.print(f"--set {key} changes nothing, since none of these runs uses it.")
 
 
 def print_failures(console: Console, store: Store, failed: Sequence[Job], varying: Sequence[str]) -> None:

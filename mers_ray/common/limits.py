@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,7 +11,7 @@ CGROUP_ROOT = Path("/sys/fs/cgroup")
 
 
 def usable_cpus() -> int:
-    counts = [len(os.sched_getaffinity(0))]
+    counts = [len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1]
     for folder in _cgroup_folders("cpu"):
         # The first file is that of cgroups version 2, and the other two are those of version 1.
         numbers = _numbers_in(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")

@@ -39,8 +39,10 @@ def check_components(config: RunConfig, embeddings: tuple[str, ...], scenario: S
         # Under ER-ACE the new classes have places too.
         classes = len(scenario.class_names) if config.method.admits_new_classes else old_classes
         if config.buffer_size != "all" and config.capacity < 2 * classes:
+            found = f"a buffer of {config.buffer_size}" if config.buffer_size else "no buffer"
             raise SettingError(
                 "correction",
                 f"'{correction.name}' is fitted on exemplars that are then not trained on, so it needs a balanced "
-                f"buffer of {2 * classes} or more: two for each class. {LEAVE_OUT}",
+                f"buffer of {2 * classes} or more. A run of '{config.method.name}' has "
+                f"{'a reservoir' if config.has_reservoir else found}. {LEAVE_OUT}",
             )

@@ -93,6 +93,8 @@ def flatten(key: str, value: Any, origin: Origin) -> Entries:
             return {key: Entry("all" if str(value).strip().lower() == "all" else value, origin)}
         if key.startswith(f"{CLASS_ORDER}."):
             return {CLASS_ORDER: Entry(_published_order(key.removeprefix(f"{CLASS_ORDER}."), value), origin)}
+        if key == CLASS_ORDER and str(value).lower() in ORDER_SOURCES:
+            raise SettingError(key, f"give it a seed, as in {{{value}: 1993}}.")
         if key == "equal_compute":
             return {key: Entry(_matched_embedding(value), origin)}
         if key == "budget" and isinstance(value, int):

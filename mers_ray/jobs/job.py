@@ -162,7 +162,7 @@ class Job:
         config, scenario, method = self.config, self.scenario, self.config.method
         used = list(config.training_components)
         unused_settings = REPLAY_SETTINGS
-        if method.changes_first_episode:
+        if method.changes_first_episode or (config.train.evaluate_every and method.overrides("predict")):
             used += ["method", *method.first_episode_helpers]
             unused_settings = frozenset()
         if config.correction and config.correction.changes_first_episode:

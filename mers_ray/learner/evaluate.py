@@ -57,6 +57,7 @@ def _score(learner: Learner, episode: int, outcome: EpisodeRecord) -> list[Teste
         outcome.accuracy = [_percent([of_episode]) for of_episode in stream]
     if not scenario.classes_recur and not is_joint(scenario):
         outcome.task_accuracy = [100 * int(one.task_hits.sum()) / len(one.task_hits) for one in stream]
+        outcome.test_sizes = [len(one.hits) for one in stream]
     if scenario.classes_recur or pretraining:
         outcome.pooled = {"stream": _percent(stream)}
     if pretraining:

@@ -20,7 +20,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _report(arguments: argparse.Namespace) -> int:
     from mers_ray.cli.terminal import command_line
-    from mers_ray.report.comparisons import arms_named, compare
+    from mers_ray.report.comparisons import compare
+    from mers_ray.report.methods import across_methods, baselines_named
     from mers_ray.report.overview import forms_lines
     from mers_ray.report.results import load
     from mers_ray.report.writer import write_report
@@ -28,8 +29,8 @@ def _report(arguments: argparse.Namespace) -> int:
     results = load(arguments.folder)
     page = write_report(results, arguments.baseline)
     print(f"{len(results.finished):,} of {len(results.runs):,} runs have finished. The report is {page}")
-    names_a_selector = arguments.baseline and arms_named(results, arguments.baseline)
-    if names_a_selector and not results.finished.empty and compare(results, baseline=arguments.baseline).empty:
+    within, among_methods = baselines_named(results, across_methods(results), arguments.baseline)
+    if within and not among_methods and not results.finished.empty and compare(results, baseline=within).empty:
         print(f"Nothing is compared with {arguments.baseline}, because no other arm has finished in its tables.")
     for line, command in forms_lines(arguments.folder, command_line):
         print(line, command)

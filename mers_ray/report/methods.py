@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pandas as pd
 
-from mers_ray.report.comparisons import comparison_sheets
+from mers_ray.common.errors import InputError
+from mers_ray.report.comparisons import arms_named, comparison_sheets
 from mers_ray.report.formats import Entry, Sheet
 from mers_ray.report.results import CELL, Results
 from mers_ray.report.tables import METRIC_NAMES, cell_entry, cells, mark_notes
@@ -12,6 +13,7 @@ from mers_ray.results.across_methods import places_across_methods
 from mers_ray.results.names import described
 
 SHORT_NAMES = {"faa": "FAA", "aaa": "AAA", "task_faa": "Task FAA", "bwt": "BWT"}
+SHORT_NAMES |= {"pooled_faa": "Pooled FAA", "pooled_aaa": "Pooled AAA"}
 
 
 def across_methods(results: Results) -> Results:
@@ -24,6 +26,21 @@ def across_methods(results: Results) -> Results:
     for column, name in enumerate(CELL):
         runs[name] = [place[column] for _, place in places]
     return replace(results, runs=runs)
+
+
+def baselines_named(results: Results, together: Results, wanted: str | None) -> tuple[str | None, str | None]:
+    """What `--baseline` means within each method's table, and in the table of all methods. None is the default."""
+    if wanted is None or together.runs.empty:
+        return wanted, None
+    within, across = arms_named(results, wanted), arms_named(together, wanted)
+    method_arms = list(together.runs.arm.unique())
+    with_that_selector = [arm for arm in method_arms if arm.partition(" ")[2] in within]
+    if not within and not across:
+        arms = dict.fromkeys([*method_arms, *results.runs.arm[~results.runs.is_bound]])
+        raise InputError(f"--baseline: there is no arm '{wanted}'. Choose from: {'; '.join(arms)}.")
+    if not across and len(with_that_selector) == 1:
+        return wanted, with_that_selector[0]
+    return wanted if within else None, wanted if across else None
 
 
 def method_sheets(together: Results, baseline: str | None) -> list[Sheet]:
@@ -40,18 +57,19 @@ def method_sheets(together: Results, baseline: str | None) -> list[Sheet]:
         meanings = "; ".join(f"{SHORT_NAMES[metric]}: {METRIC_NAMES[metric].lower()}" for metric in shown)
         notes = [
             f"Percent, mean ± standard error over seeds. {meanings}. Bold: within the best one's standard error of it.",
-            *_differing_settings(together, str(table)),
+            *_differing_settings(together, str(table), size),
             *mark_notes(together, group),
         ]
         data = pd.concat(frame.assign(metric=metric) for metric, frame in shown.items())
         title = f"Buffer {size}: {table}"
         sheets.append(Sheet(f"{table} {size}", title, ["Arm", *map(SHORT_NAMES.__getitem__, shown)], rows, notes, data))
-    return sheets + [sheet for metric in ("faa", "aaa") for sheet in comparison_sheets(together, metric, baseline)]
+    measured = [metric for metric, frame in frames.items() if frame.seeds.any()]
+    return sheets + [sheet for metric in measured for sheet in comparison_sheets(together, metric, baseline)]
 
 
-def _differing_settings(together: Results, table: str) -> list[str]:
+def _differing_settings(together: Results, table: str, size: object) -> list[str]:
     """A reader has to know if the methods were not trained alike."""
-    runs = together.runs[together.runs.table == table].drop_duplicates("arm")
+    runs = together.runs[(together.runs.table == table) & (together.runs.buffer_size == size)].drop_duplicates("arm")
     settings = {arm: together.settings[run_id] for arm, run_id in zip(runs.arm, runs.run_id, strict=True)}
     sentences = []
     for key in (key for key in together.varying if key.startswith("train.")):

@@ -27,6 +27,8 @@ METRIC_NAMES = {
     "forgetting": "Forgetting",
     "task_faa": "Task-incremental accuracy",
     "bwt": "Backward transfer",
+    "pooled_faa": "Final accuracy on all test images",
+    "pooled_aaa": "Average incremental accuracy",
 }
 MARK_COLUMNS = ["expected", "diverged", "is_complete", "mixed", "adopted", "marks"]
 

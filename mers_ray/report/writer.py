@@ -14,9 +14,9 @@ import matplotlib
 
 from mers_ray.common.errors import InputError
 from mers_ray.report import exemplars, figures
-from mers_ray.report.comparisons import arms_named, comparison_sheets, gain_sheets
+from mers_ray.report.comparisons import comparison_sheets, gain_sheets
 from mers_ray.report.formats import Sheet, latex, latex_document, markdown
-from mers_ray.report.methods import across_methods, method_sheets
+from mers_ray.report.methods import across_methods, baselines_named, method_sheets
 from mers_ray.report.overview import forms_lines, summary_lines
 from mers_ray.report.paper import paper_sheets
 from mers_ray.report.results import Results
@@ -56,11 +56,8 @@ def _sections(results: Results, baseline: str | None) -> Iterator[tuple[str, lis
         yield "Search", [*winner_sheets(results), *search_plots(results)]
         return
     together = across_methods(results)
-    if baseline and arms_named(together, baseline) and not arms_named(results, baseline):
-        yield "Methods", method_sheets(together, baseline)
-        baseline = None
-    else:
-        yield "Methods", method_sheets(together, None)
+    baseline, among_methods = baselines_named(results, together, baseline)
+    yield "Methods", [*method_sheets(together, among_methods), *_method_plots(together)]
     comparisons = [sheet for metric in ("faa", "aaa") for sheet in comparison_sheets(results, metric, baseline)]
     metrics = dict.fromkeys([*METRIC_NAMES, *own_metrics(results.settings.values())])
     tables = [sheet for metric in metrics for sheet in metric_sheets(results, metric)]
@@ -79,6 +76,14 @@ def _sections(results: Results, baseline: str | None) -> Iterator[tuple[str, lis
         plots = [(view, plot) for draw in drawings for view in views for plot in draw(view)]
         yield title, [Plot(f"{plot.name} {view.table}", plot.caption, plot.figure) for view, plot in plots]
     yield "Missing and failed", unfinished_sheets(results)
+
+
+def _method_plots(together: Results) -> Iterator[Plot]:
+    styles = arm_styles(together.runs.arm)
+    for table in _tables(together)[:MOST_TABLES_DRAWN]:
+        for draw in figures.by_buffer_size, figures.over_episodes, figures.over_steps:
+            for plot in draw(figures.View(together, table, styles)):
+                yield Plot(f"{plot.name} {table}", plot.caption, plot.figure)
 
 
 def _tables(results: Results) -> list[str]:

@@ -42,7 +42,7 @@ def places_across_methods(runs: Mapping[str, FlatSettings], varying: Sequence[st
         for run_id, run in members.items():
             arm = method_arm(run)
             own = [key for key in varying if key not in (*of_table, *RECIPE_DEFAULTS) and len(values[key][arm]) > 1]
-            name = " ".join([arm, *described(run, own)])
+            name = " ".join([arm, *described(run, dict.fromkeys([*own, "equal_compute"]))])
             places += [
                 (run_id, (table, name, size)) for size in (sizes if has_no_buffer(run) else [run["buffer_size"]])
             ]

@@ -8,8 +8,8 @@ from mers_ray.store.records import EpisodeRecord, RunRecord
 
 SECONDS = ("train_seconds", "ssl_seconds", "select_seconds")
 FLOPS = ("train_flops", "ssl_flops", "select_flops")
-# Release 0.3.0 had neither. So a plug-in may have a metric of either name, and that one then has the column.
-LATER_METRICS = ("task_faa", "bwt")
+# These came after plug-in metrics. So a plug-in may have one of these names, and that one then has the column.
+LATER_METRICS = ("task_faa", "bwt", "pooled_faa", "pooled_aaa")
 METRICS = (
     "faa",
     "aaa",
@@ -52,6 +52,9 @@ def final_metrics(record: RunRecord) -> dict[str, float]:
         metrics |= {"forgetting": forgetting(matrix), "bwt": backward_transfer(matrix)}
     if last.task_accuracy:
         metrics["task_faa"] = fmean(last.task_accuracy)
+    if len(set(last.test_sizes)) > 1 and not last.pooled:  # otherwise they would equal `faa` and `aaa`
+        pooled = [fmean(episode.accuracy, last.test_sizes[: len(episode.accuracy)]) for episode in episodes]
+        metrics |= {"pooled_faa": pooled[-1], "pooled_aaa": fmean(pooled)}
     if "pretraining" in last.pooled:
         metrics |= {f"faa_{part}": last.pooled[part] for part in ("pretraining", "stream")}
     metrics |= {key: round(sum(getattr(episode, key) for episode in episodes), 3) for key in (*SECONDS, *FLOPS)}

@@ -9,7 +9,8 @@ from mers_ray.results.rows import FlatSettings, cell_value
 BufferSize = int | str
 # The `selector` of a method that does its own thing without a buffer. A bound has no `selector` at all.
 NO_SELECTOR = "none"
-ARM_KEYS = ("selector.", "embeddings.", "ssl.", "equal_compute", "distillation", "correction")
+ARM_KEYS = ("selector.", "embeddings.", "ssl.", "equal_compute")
+ADD_ON_KEYS = ("distillation", "correction")
 # Under a budget, methods are compared with each other too.
 RECIPE_DEFAULTS = {"sampler": "uniform", "distillation": "none", "correction": "none"}
 BUDGETED_ARM_KEYS = (*RECIPE_DEFAULTS, "method.", "train.replay_batch_size", "train.joint_batch", "budget.rule")
@@ -91,4 +92,6 @@ def described(settings: FlatSettings, keys: Iterable[str]) -> list[str]:
 
 
 def _is_of_arm(settings: FlatSettings, key: str) -> bool:
+    if key.startswith(ADD_ON_KEYS):
+        return not is_bound(settings)  # a bound's name has no room for them, so its table's has to
     return key.startswith(ARM_KEYS) or (is_budgeted(settings) and key.startswith(BUDGETED_ARM_KEYS))

@@ -30,7 +30,9 @@ def run_self_test(with_timing: bool) -> int:
             console.print(f"ok      {comparison.name}")
     console.print(f"\n{verdicts['passed']} passed, and {verdicts['failed']} failed.")
     if verdicts["skipped"]:
-        why = "MERS_RAY_CUDA_GRAPHS is 0" if machine.gpus else "torch finds no GPU here"
+        why = (
+            "MERS_RAY_CUDA_GRAPHS is 0" if machine.gpus else "torch finds no GPU here. Nothing has been checked on one"
+        )
         console.print(f"{verdicts['skipped']} were skipped, because {why}.")
     if verdicts["failed"]:
         console.print("Do not rely on the parts that failed. If graphs fail, MERS_RAY_CUDA_GRAPHS=0 turns them off.")

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 class EpisodeRecord(BaseModel):
     accuracy: list[float]  # percent, on the test images of episodes 1 to this one. Empty if classes recur
     task_accuracy: list[float] = []  # the same, with each prediction kept to the classes of its image's episode
+    test_sizes: list[int] = []  # the number of test images behind each of those
     accuracy_by_step: list[tuple[int, float]] = []  # under `train.evaluate_every`: the run's steps so far, and `aa`
     pooled: dict[str, float] = {}  # percent, on all `stream` classes so far, the `pretraining` ones, and `both`
     class_hits: list[int] = []  # of joint training alone: for each class, the test images that were classified rightly

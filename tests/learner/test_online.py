@@ -6,10 +6,11 @@ import torch
 from scipy.stats import chisquare
 
 from mers_ray.learner.trainer import Trainer
+from mers_ray.methods.er_ace import ErAce
 from mers_ray.results.metrics import final_metrics
 from mers_ray.results.outcome import finished_outcome
 from mers_ray.training.reservoir import Reservoir
-from tests.support import finish, job_of, numbers
+from tests.support import finish, job_of, jobs_of, numbers
 
 ONLINE = {"method": "er", "buffer_policy": "reservoir", "train": {"epochs": 1, "lr": 0.02}}
 
@@ -73,4 +74,15 @@ def test_task_accuracy_keeps_each_prediction_to_its_episodes_classes(tmp_path):
         expected.append(100 * (scores.argmax(dim=1) == torch.arange(len(images)) // 20).double().mean().item())
     metrics, (first, second, last) = final_metrics(run.record), (episode.accuracy for episode in run.record.episodes)
     assert metrics["task_faa"] == pytest.approx(np.mean(expected)) and metrics["task_faa"] > metrics["faa"]
+    pooled = [first[0], (3 * second[0] + 2 * second[1]) / 5, (3 * last[0] + 2 * last[1] + last[2]) / 6]
+    assert (metrics["pooled_faa"], metrics["pooled_aaa"]) == pytest.approx((pooled[-1], np.mean(pooled)))
     assert metrics["bwt"] == pytest.approx((last[0] - first[0] + last[1] - second[1]) / 2)
+
+
+def test_a_method_with_its_own_predictions_does_not_take_anothers_curve(tmp_path, monkeypatch):
+    monkeypatch.setattr(ErAce, "predict", lambda self, network, images: -network(images))
+    jobs = jobs_of(
+        tmp_path, {"train": {"lr": 0.02}}, grid={"train.evaluate_every": [None, 2], "method": ["er", "er_ace"]}
+    )
+    plain, other, watched, other_watched = (job.training_key(0) for job in jobs)
+    assert plain == other and watched != other_watched

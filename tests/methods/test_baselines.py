@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy, kl_div, normalize
 
-from mers_ray import InputError
+from mers_ray import InputError, sweep
 from mers_ray.data.pixels import to_float
 from mers_ray.jobs.forecast import example_trainer
 from mers_ray.learner.trainer import Trainer
@@ -193,6 +193,13 @@ def test_a_mixed_grid_collapses_the_axes_that_a_run_does_not_use(tmp_path):
     jobs = jobs_of(tmp_path, grid=grid | {"buffer_size": [8, 12]})
     counts = {method: sum(job.config.method.name == method for job in jobs) for method in METHODS}
     assert counts == dict.fromkeys(METHODS, 2 * (2 + 1)) | {"lwf": 1, "ewc": 1}
+
+
+def test_a_setting_on_the_command_line_that_changes_nothing_is_named(tmp_path, capsys):
+    path = write_sweep(tmp_path, grid={"method": ["er", "icarl"]})
+    for method, is_named in ("icarl", True), ("er", False):
+        assert sweep.main([str(path), "--dry-run", "--set", f"method={method}", "--set", "distillation=mse"]) == 0
+        assert capsys.readouterr().out.count("changes nothing") == is_named
 
 
 def test_mers_is_short_for_maxherding_on_both_embeddings(tmp_path):

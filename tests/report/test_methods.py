@@ -1,6 +1,10 @@
+from functools import partial
+
 import pytest
 
+from mers_ray import InputError
 from mers_ray.report import across_methods, cells, compare, load
+from mers_ray.report.methods import baselines_named
 from mers_ray.report.writer import write_report
 from tests.report.made_up import run_list_of, save_run, terminal
 
@@ -49,3 +53,18 @@ def test_the_page_says_how_the_methods_were_trained_and_takes_one_as_its_baselin
     page = write_report(load(tmp_path / "runs/sweep"), baseline="icarl").read_text()
     assert "against icarl random: all methods" in page and "-5.00 [" in page
     assert "train.lr=0.02 for icarl random; train.lr=0.1 for er random." in page
+
+
+def test_a_baseline_is_found_in_both_kinds_of_table(tmp_path):
+    folder_with(tmp_path, method=["er", "lwf"])
+    results = load(tmp_path / "runs/sweep")
+    named = partial(baselines_named, results, across_methods(results))
+    assert named("herding") == ("herding", "er herding(model)") and named("er random") == (None, "er random")
+    with pytest.raises(InputError, match=r"Choose from: er random; er herding\(model\); lwf \(no buffer\); random"):
+        named("er+bic")
+
+
+def test_bounds_with_and_without_an_add_on_are_not_averaged(tmp_path):
+    grid = {"buffer_size": [0, "all"], "distillation": ["none", "mse"], "distillation.weight": [1, 2]}
+    run_list_of(tmp_path / "runs", grid=grid)
+    assert list(cells(load(tmp_path / "runs/sweep")).planned) == [1] * 6
