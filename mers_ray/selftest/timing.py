@@ -77,19 +77,19 @@ def _seconds_side_by_side(sweep: dict[str, Any], counts: list[int]) -> dict[int,
     spawn, processes = multiprocessing.get_context("spawn"), max(counts)
     with spawn.Manager() as manager, ProcessPoolExecutor(processes, spawn) as pool:
         barrier = manager.Barrier(processes, timeout=PATIENCE_SECONDS)
-        pending = [pool.submit(_neighbour, sweep, counts, index, barrier) for index in range(processes)]
+        pending = [pool.submit(_neighbour, sweep, counts, index, barrier, SECONDS) for index in range(processes)]
         answers = [one.result() for one in pending]
     return {count: count / sum(1 / answer[count] for answer in answers[:count]) for count in counts}
 
 
-def _neighbour(sweep: dict[str, Any], counts: list[int], index: int, barrier: Any) -> dict[int, float]:
+def _neighbour(sweep: dict[str, Any], counts: list[int], index: int, barrier: Any, length: float) -> dict[int, float]:
     """One of the processes. It trains in the rounds that have room for it."""
     plan = plan_of(sweep)
     trainer = example_trainer(made_up_jobs(plan)[0], 1, set_up_torch(1, plan.resources.uses_gpu))
-    seconds_per_step(trainer, SECONDS / 10)  # cuDNN picks its kernels
+    seconds_per_step(trainer, length / 10)  # cuDNN picks its kernels
     seconds = {}
     for count in counts:
         barrier.wait()
         if index < count:
-            seconds[count] = seconds_per_step(trainer, SECONDS)
+            seconds[count] = seconds_per_step(trainer, length)
     return seconds

@@ -41,8 +41,8 @@ CASES = [
     ("base: {data: {name: folder, root: nowhere}}", "base.data.root: there is no folder"),
     ("base: {data: {name: cifar100, root: .}}", "Leave data.root out to download cifar100"),
     (
-        "base: {data: {episodes: 3}}",
-        "base.data.episodes: 10 classes do not split into 3 equal episodes. Choose from 1,",
+        "base: {data: {episodes: 11}}",
+        "base.data.episodes: 10 classes fill 10 episodes at most.",
     ),
     ("base: {data: {classes: 20}}", "base.data.classes: there are only 10 classes."),
     ("base: {data: {train_per_class: 1, validation: 0.1}}", "base.data.validation: the class '0' has 0 images"),

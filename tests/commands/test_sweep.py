@@ -30,7 +30,7 @@ def test_results_have_a_row_for_each_run(swept):
     assert " ".join(rows[0]) == (
         "run_id method selector embeddings buffer_size seed train.lr faa aaa forgetting "
         "train_seconds ssl_seconds select_seconds flops train_flops ssl_flops select_flops iterations stored_bytes "
-        "faa_pretraining faa_stream compute_dollars storage_dollars "
+        "faa_pretraining faa_stream task_faa bwt pooled_faa pooled_aaa compute_dollars storage_dollars "
         "precision threads device torch scored_episodes adopted"
     )
     assert [row["embeddings"] for row in rows] == [""] * 4 + ["model+simclr"] * 8

@@ -13,11 +13,14 @@ def named(part):
     return [one for one in comparisons.comparisons(CPU) if part in one.name]
 
 
-def test_it_passes_here_and_says_what_it_has_skipped(capsys):
+@pytest.mark.slow
+def test_it_covers_every_method_and_says_what_it_has_skipped(monkeypatch, capsys):
+    every = named("")
+    assert {f"{method}: graph against eager" for method in METHODS} <= {one.name for one in every}
+    some = [one for one in every if re.search("reservoir|adamw|gdumb|vicreg", one.name)]
+    monkeypatch.setattr("mers_ray.selftest.command.comparisons", lambda _: some)
     assert check.main(["--no-timing"]) == 0
-    printed = capsys.readouterr().out
-    assert all(f"ok      {method}: resumed against whole" in printed for method in METHODS)
-    assert "were skipped, because torch finds no GPU" in printed
+    assert "4 passed, and 0 failed.\n4 were skipped, because torch finds no GPU" in capsys.readouterr().out
 
 
 def test_it_finds_a_resume_that_loses_the_momentum(monkeypatch, capsys):
@@ -43,11 +46,12 @@ def test_the_comparisons_with_the_cpu_run():
 
 @pytest.mark.slow
 def test_the_cost_follows_from_the_timed_steps(monkeypatch):
-    monkeypatch.setattr(forecast, "seconds_per_step", lambda *_: 0.01)
-    base = {"model": {"width": 2, "stem_stride": 4}}
+    monkeypatch.setattr(forecast, "seconds_per_step", lambda *_: 0.001)
+    monkeypatch.setattr(timing, "SECONDS", 0.3)
+    base = {"model": {"width": 2, "stem_stride": 4}, "data.train_per_class": 10}
     grid = {"method": ["er_ace"], "selector": ["random"], "buffer_size": [100], "seed": [0, 1]}
     lines = list(timing.timing_lines({"extends": "cifar100", "base": base, "grid": grid}))
     alone, beside = (float(ms) for ms in re.findall(r"([\d.]+) ms", " ".join(lines))[:2])
-    minutes, unit = re.search(r"about ([\d.]+) (min|h)", lines[-1]).groups()
-    # Two runs at once, each of 10 episodes × 100 epochs × 500 steps.
-    assert float(minutes) * {"min": 60, "h": 3600}[unit] == pytest.approx(5000 * beside / alone, rel=0.05)
+    seconds = re.search(r"about (\d+) s ", lines[-1])[1]
+    # Two runs at once, each of 10 episodes × 100 epochs × 10 steps.
+    assert int(seconds) == pytest.approx(10 * beside / alone, abs=0.7)

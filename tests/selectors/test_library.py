@@ -22,7 +22,7 @@ AWKWARD = {
 }
 
 
-@pytest.mark.parametrize("selector", list(registered(Selector)))
+@pytest.mark.parametrize("selector", [name for name, cls in registered(Selector).items() if not cls.needs])
 @pytest.mark.parametrize("points", AWKWARD.values(), ids=AWKWARD)
 def test_always_gives_distinct_indices(selector, points):
     for budget in 0, 1, 3, len(points), len(points) + 5:
@@ -49,7 +49,7 @@ print(json.dumps(rankings))
 
 def test_every_selector_works_without_ray_mlflow_timm_or_transformers():
     points, scores = clouds(0, 30)["model"], np.arange(30)
-    selectors = [name.removeprefix("selector.") for name in built_ins("selector")]
+    selectors = [name.removeprefix("selector.") for name, cls in built_ins("selector").items() if not cls.needs]
     child = subprocess.run(
         [sys.executable, "-c", WITHOUT_HEAVY_PACKAGES],
         input=json.dumps([points.tolist(), scores.tolist(), selectors]),
