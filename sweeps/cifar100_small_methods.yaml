@@ -7,6 +7,7 @@ base:
 grid:
   method: [er, er_ace, er_ace_star, mir, derpp, icarl, gdumb, lwf, ewc]
   selector: [random, maxherding]
+  seed: [0, 1, 2]
 exclude: []
 include:
   - {method: mir, train.replay_batch_size: 10}
