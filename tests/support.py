@@ -32,7 +32,7 @@ TINY = {
 TINY_SSL = {"ssl": {"epochs": 1, "batch_size": 16}}
 BUDGETED = {"budget": {"iterations": 6}, "train": {"lr": 0.05}}
 METHODS = [name for name in registered(Method) if name != "naive"]
-REPLAY_METHODS = ["er", "er_ace", "er_ace_star", "mir", "derpp"]
+REPLAY_METHODS = ["er", "er_ace", "mir", "derpp"]
 TIMES = ("train_seconds", "ssl_seconds", "select_seconds", "finished_at")
 
 

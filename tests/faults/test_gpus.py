@@ -17,7 +17,7 @@ from mers_ray import sweep
 from mers_ray.common.hardware import Hardware
 from mers_ray.driver import execution, sweep_command
 
-execution.this_machine = sweep_command.this_machine = lambda: Hardware(4, 2**34, False, gpus=3)
+execution.this_machine = sweep_command.this_machine = lambda: Hardware(3, 2**34, False, gpus=2)
 sys.exit(sweep.main(sys.argv[1:]))
 """
 PLUG_IN = """
@@ -37,7 +37,7 @@ class Hungry(ExperienceReplay):
         if episode.index == 1:
             with PLACES.open("a") as file:
                 print(episode.seed, os.environ["CUDA_VISIBLE_DEVICES"], bundle["GPU"], bundle["memory"], file=file)
-            while len(PLACES.read_text().splitlines()) < 4:  # until all four are under way
+            while len(PLACES.read_text().splitlines()) < 3:  # until all three are under way
                 time.sleep(0.1)
             if bundle["GPU"] < self.needs:
                 raise torch.OutOfMemoryError("CUDA out of memory.")
@@ -46,19 +46,19 @@ class Hungry(ExperienceReplay):
 
 def test_runs_spread_over_the_gpus_and_get_more_room_when_they_need_it(tmp_path):
     (tmp_path / "hungry.py").write_text(PLUG_IN)
-    include = [{"seed": seed, "method.needs": needs} for seed, needs in enumerate([0, 2, 1, 0])]
-    base = {"method": "hungry", "selector": "random"}
+    include = [{"seed": seed, "method.needs": needs} for seed, needs in enumerate([2, 1, 0])]
+    base = {"method": "hungry", "buffer_size": "all"}
     path, out = write_sweep(tmp_path, base, plugins=["hungry.py"], include=include, resources={}), tmp_path / "runs"
     command = [sys.executable, "-c", ON_LOGICAL_GPUS, path, "--out", out]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 1 and "Up to 4 runs at once, with 1 CPU and 0.5 or 1 GPU each" in done.stdout, done
+    assert done.returncode == 1 and "Up to 3 runs at once, with 1 CPU and 0.5 or 1 GPU each" in done.stdout, done
     places = [line.split() for line in (tmp_path / "places").read_text().splitlines()]
-    assert sorted(Counter(gpu for _, gpu, _, _ in places[:4]).values()) == [1, 1, 2]
+    assert sorted(Counter(gpu for _, gpu, _, _ in places[:3]).values()) == [1, 2]
     assert {float(memory) for *_, memory in places} == {2.5 * 2**30}
-    shares = {seed: [float(share) for of, _, share, _ in places if int(of) == seed] for seed in range(4)}
-    assert shares == {0: [1], 1: [1], 2: [0.5, 1], 3: [0.5]}
+    shares = {seed: [float(share) for of, _, share, _ in places if int(of) == seed] for seed in range(3)}
+    assert shares == {0: [1], 1: [0.5, 1], 2: [0.5]}
     assert "It ran out of GPU memory, and goes on with 1 GPU." in done.stdout
-    assert sorted(row["seed"] for row in read_rows(out / "sweep/results.csv")) == ["0", "2", "3"]
+    assert sorted(row["seed"] for row in read_rows(out / "sweep/results.csv")) == ["1", "2"]
     store = Store(out)
     assert [store.failure(run) for run in store.run_ids() if store.failure(run)] == [
         "OutOfMemoryError: CUDA out of memory."

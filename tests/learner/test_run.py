@@ -163,7 +163,7 @@ def test_ssl_sees_this_episodes_training_images_and_no_others(validation, tmp_pa
         assert not seen & held_out
 
 
-@pytest.mark.parametrize("method", ["er", "er_ace", "mir", "derpp"])
+@pytest.mark.parametrize("method", REPLAY_METHODS)
 def test_shared_and_resumed_work_gives_the_same_numbers(method, tmp_path):
     job = job_of(tmp_path, {**MERS, "method": method, "train": {"lr": 0.02}})
     alone = finish(job, tmp_path / "alone")

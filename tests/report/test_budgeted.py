@@ -34,11 +34,11 @@ def test_rows_have_every_cost(folder):
 def test_methods_are_arms_of_one_table_and_naive_is_the_baseline(folder):
     results = load(folder)
     table = paper_table(results, table="budgeted, budget.iterations=8")
-    assert (list(table.index), list(table.columns)) == ([12, "all"], ["naive", "distil(mse)", "er"])
+    assert (list(table.index), list(table.columns)) == ([12, "all"], ["naive", "distil(mse)", "er", "er+distil(mse)"])
     assert set(compare(results).baseline) == {"naive"}
     spent = costs(results).query("table == 'budgeted, budget.iterations=8' and buffer_size == 'all'")
-    assert spent.iterations.tolist() == [24, 18, 12]
-    assert spent.flops.tolist() == pytest.approx([spent.flops.mean()] * 3, rel=0.05)
+    assert spent.iterations.tolist() == [24, 18, 12, 9]
+    assert spent.flops.tolist() == pytest.approx([spent.flops.mean()] * 4, rel=0.05)
 
 
 def test_a_baseline_with_no_other_arm_beside_it_is_said_to_be_so(one_worker, capsys, tmp_path):

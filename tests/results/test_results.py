@@ -12,10 +12,11 @@ MATRIX = [[80], [90, 70], [30, 75, 60]]
 
 def test_metrics_against_a_hand_worked_matrix():
     episodes = [EpisodeRecord(accuracy=row, train_flops=1, ssl_flops=10, select_flops=100) for row in MATRIX]
-    metrics = final_metrics(RunRecord.model_construct(episodes=episodes))
+    metrics = final_metrics(RunRecord.model_construct(episodes=episodes, settings={}))
     assert average_accuracies(episodes) == [80, 80, 55]
     assert (metrics["faa"], metrics["aaa"], metrics["flops"]) == (55, pytest.approx(215 / 3), 333)
     assert metrics["forgetting"] == ((90 - 30) + (70 - 75)) / 2
+    assert metrics["bwt"] == ((30 - MATRIX[0][0]) + (75 - 70)) / 2
     assert forgetting([[80]]) == 0
 
 
