@@ -101,5 +101,5 @@ def print_failures(console: Console, store: Store, failed: Sequence[Job], varyin
         console.print(f"  {run_name(job.config.settings, varying)} [{job.run_id}]: {reason[:500]}")
     if any(store.has_diverged(job.run_id) for job in failed):
         console.print("A sweep tries a run that has diverged again only with --retry-diverged.")
-    first = store.root / "runs" / failed[0].run_id / "failure.json"
+    first = store.run_folder(failed[0].run_id) / "failure.json"
     console.print(f"Each one's traceback is in its folder. The first is {first}")

@@ -73,10 +73,11 @@ class ReservoirBatches(EpochBatches):
         seed, index, reservoir = self._episode.seed, self._episode.index, self._reservoir
         incoming = self._incoming_batches(epoch)
         places = np.full_like(incoming.images, reservoir.size)
-        arrived, content = reservoir.arrived_before(index + 1), reservoir.after(index)
         if epoch == 0:  # the images with which the last batch wraps around have arrived already
             places.flat[: len(self._incoming)] = reservoir.arrivals(index)[1]
             arrived, content = reservoir.arrived_before(index), reservoir.after(index - 1)
+        else:
+            arrived, content = reservoir.arrived_before(index + 1), reservoir.after(index)
         held = np.full(reservoir.size + 1, self._incoming[0])  # a stand-in where there is nothing yet
         held[: len(content)] = content
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from mers_ray.report.marking import figure_notes, is_marked, ring
@@ -88,47 +89,44 @@ def by_buffer_size(view: View) -> Iterator[Plot]:
 
 def over_episodes(view: View) -> Iterator[Plot]:
     runs = view.runs.dropna(subset="curve")
-    sizes = sizes_of(runs)[:MOST_PANELS]
-    if not sizes:
+    if runs.empty:
         return
-    figure, axes = panels(view.table, len(sizes), (3.0, 2.7), sharey=True)
-    for panel, size in zip(axes, sizes, strict=True):
-        for arm, group in runs[runs.buffer_size == size].groupby("arm", sort=False):
-            curves, style = pd.DataFrame(list(group.curve)), view.styles[str(arm)]
-            episodes, mean, error = np.arange(curves.shape[1]) + 1, curves.mean(), curves.sem()
-            panel.plot(episodes, mean, label=arm, markevery=max(1, len(mean) // 10), **style)
-            if len(group) > 1:
-                panel.fill_between(episodes, mean - error, mean + error, color=style["color"], alpha=0.15, linewidth=0)
-            ring(panel, episodes[-1:], mean.iloc[-1:], [is_marked(view.results, group)])
-        panel.set(title=f"buffer {size}", xlabel="Episode")
+    points = runs.curve.map(lambda curve: dict(enumerate(curve, start=1)))
+    figure = _mean_curves(view, runs.assign(points=points), "Episode", panel_width=3.0)
+    for panel in figure.axes:
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
-        panel.grid(alpha=0.25)
-    label_rows(figure, "Average accuracy (%)")
-    add_legend(figure, view.notes(sizes))
     caption = "Accuracy on all classes seen, after each episode. Bands are one standard error, and one seed has none."
     yield Plot("episodes", caption, figure)
 
 
 def over_steps(view: View) -> Iterator[Plot]:
     runs = view.runs.dropna(subset="step_curve")
-    sizes = sizes_of(runs)[:MOST_PANELS]
-    if not sizes:
+    if runs.empty:
         return
-    figure, axes = panels(view.table, len(sizes), (4.0, 2.7), sharey=True)
+    points = runs.step_curve.map(dict)
+    caption = "Accuracy on all classes that have arrived, during training. Bands are one standard error."
+    yield Plot("steps", caption, _mean_curves(view, runs.assign(points=points), "Steps", panel_width=4.0))
+
+
+def _mean_curves(view: View, runs: pd.DataFrame, xlabel: str, panel_width: float) -> Figure:
+    """A panel for each buffer size, with a line for each arm. A run's `points` map episodes or steps to accuracies."""
+    sizes = sizes_of(runs)[:MOST_PANELS]
+    figure, axes = panels(view.table, len(sizes), (panel_width, 2.7), sharey=True)
     for panel, size in zip(axes, sizes, strict=True):
         for arm, group in runs[runs.buffer_size == size].groupby("arm", sort=False):
-            curves = pd.DataFrame([dict(points) for points in group.step_curve]).sort_index(axis="columns")
-            mean, error, colour = curves.mean(), curves.sem(), view.styles[str(arm)]["color"]
-            panel.plot(mean, label=arm, markevery=max(1, len(mean) // 10), **view.styles[str(arm)])
-            panel.fill_between(mean.index, mean - error, mean + error, color=colour, alpha=0.15, linewidth=0)
+            by_seed = pd.DataFrame(list(group.points)).sort_index(axis="columns")
+            mean, error, style = by_seed.mean(), by_seed.sem(), view.styles[str(arm)]
+            panel.plot(mean, label=arm, markevery=max(1, len(mean) // 10), **style)
+            if len(group) > 1:
+                panel.fill_between(
+                    mean.index, mean - error, mean + error, color=style["color"], alpha=0.15, linewidth=0
+                )
             ring(panel, mean.index[-1:], mean.iloc[-1:], [is_marked(view.results, group)])
-        panel.set(title=f"buffer {size}", xlabel="Steps")
+        panel.set(title=f"buffer {size}", xlabel=xlabel)
         panel.grid(alpha=0.25)
     label_rows(figure, "Average accuracy (%)")
     add_legend(figure, view.notes(sizes))
-    yield Plot(
-        "steps", "Accuracy on all classes that have arrived, during training. Bands are one standard error.", figure
-    )
+    return figure
 
 
 def matrices(view: View) -> Iterator[Plot]:

@@ -27,8 +27,9 @@ def places_across_methods(runs: Mapping[str, FlatSettings], varying: Sequence[st
     runs = {run_id: run for run_id, run in runs.items() if not is_bound(run) and not is_budgeted(run)}
     values: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))  # by key, then by arm
     for run in runs.values():
+        arm = method_arm(run)
         for key in varying:
-            values[key][method_arm(run)].add(repr(run.get(key)))
+            values[key][arm].add(repr(run.get(key)))
     of_table = [key for key in varying if key.partition(".")[0] in SETTING_OF_THE_TASK or _is_common_axis(values[key])]
 
     tables: dict[str, dict[str, FlatSettings]] = defaultdict(dict)
