@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, linear, normalize
 
 from mers_ray.common.registry import Component, register
-from mers_ray.data.scenario import by_class
+from mers_ray.data.positions import by_class
 from mers_ray.training.networks import Classifier, keep_classes
 
 LARGEST_SCALE = 10.0  # and its inverse the smallest: a classifier at chance would be scaled to nothing

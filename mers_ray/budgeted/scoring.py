@@ -14,7 +14,7 @@ from torch.nn.functional import cross_entropy, normalize
 from mers_ray.budgeted.samplers import Uniform
 from mers_ray.common.registry import register
 from mers_ray.data.pixels import Images
-from mers_ray.data.scenario import by_class
+from mers_ray.data.positions import by_class
 from mers_ray.selectors.base import Candidates, Selector, classifier_outputs
 from mers_ray.selectors.request import rank_class
 from mers_ray.selectors.space import Space

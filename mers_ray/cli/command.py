@@ -18,12 +18,12 @@ def path_argument(text: str) -> Path:
     return expand_home(text)
 
 
-def make_folder(folder: Path) -> None:
+def make_folder(folder: Path, option: str = "--out") -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise InputError(f"--out: cannot write to {folder} ({error.strerror}). Choose another folder.") from error
+        raise InputError(f"{option}: cannot write to {folder} ({error.strerror}). Choose another folder.") from error
 
 
 def check_output_folder(out: Path) -> None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 
@@ -11,8 +12,9 @@ from mers_ray.common.hardware import Hardware
 from mers_ray.common.wording import counted
 from mers_ray.config.entries import whole_setting
 from mers_ray.config.planner import Plan, PlannedRun
-from mers_ray.data.decoded import source_key
-from mers_ray.data.summary import describe_data
+from mers_ray.data.cache import source_key
+from mers_ray.data.scenario import depends_on_seed
+from mers_ray.data.summary import describe_data, describe_episodes
 from mers_ray.jobs.job import Job
 from mers_ray.jobs.status import Status, with_other_data
 from mers_ray.jobs.stored import Jobs
@@ -21,6 +23,7 @@ from mers_ray.results.run_list import last_run_list
 from mers_ray.store.folder import Store
 
 MOST_FAILURES_SHOWN = 20
+MOST_STREAMS_SHOWN = 3
 # These settings do not change which images a run uses.
 KEEP_THE_IMAGES = {"episodes", "first_episode_classes", "stream", "crop_padding", "flip"}
 
@@ -56,6 +59,28 @@ def print_data(console: Console, jobs: Iterable[Job]) -> None:
         sentences[source, job.config.data.name] |= dict.fromkeys(describe_data(job.config.data, job.scenario))
     for (_, name), of_source in sentences.items():
         console.print(f"Data ({name}): {' '.join(of_source)}")
+
+
+def print_episodes(console: Console, jobs: Iterable[Job]) -> None:
+    """For each different stream of the sweep, up to a few."""
+    streams: dict[tuple[str, ...], Job] = {}
+    for job in {job.scenario: job for job in reversed(list(jobs))}.values():
+        streams[tuple(describe_episodes(job.scenario))] = job
+    data_settings = [_data_settings(job) for job in streams.values()]
+    for sentences, job in list(reversed(streams.items()))[:MOST_STREAMS_SHOWN]:
+        own = _data_settings(job).items()
+        differing = [f"{key}={value}" for key, value in own if any(one.get(key) != value for one in data_settings)]
+        console.print(f"Episodes with {' '.join(differing)}:" if differing else "Episodes:")
+        for sentence in sentences:
+            console.print(f"  {sentence}")
+    if len(streams) > MOST_STREAMS_SHOWN:
+        others = counted(len(streams) - MOST_STREAMS_SHOWN, "other stream")
+        console.print(f"The sweep has {others}. Pin one with --set to see it.")
+
+
+def _data_settings(job: Job) -> dict[str, Any]:
+    settings = {key: value for key, value in job.config.settings.items() if key.partition(".")[0] == "data"}
+    return settings | ({"seed": job.config.seed} if depends_on_seed(job.config.data) else {})
 
 
 def _print_hardware(

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from mers_ray.common.errors import InputError
+
 
 def lazy_names(package: str, modules: dict[str, str]) -> Callable[[str], Any]:
     """A `__getattr__` for a package, which imports each name from its module when it is first used."""
@@ -34,3 +36,12 @@ def large_imports() -> Iterator[None]:
         if len(sys.modules) > modules_before:
             gc.freeze()
         gc.enable()
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """A library that only some users need, and that is therefore installed with an extra."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        remedy = f"Run `pip install {module}`, or install mers-ray with its extra `{extra}`."
+        raise InputError(f"this data set needs the library '{module}'. {remedy}") from error

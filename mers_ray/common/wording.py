@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 MOST_LISTED = 5
+MOST_LINES = 20
 
 
 def counted(count: int, singular: str, plural: str = "") -> str:
@@ -10,7 +11,15 @@ def counted(count: int, singular: str, plural: str = "") -> str:
     return f"{count:,} {noun}"
 
 
-def first_few(items: Sequence[str]) -> str:
-    listed = ", ".join(items[:MOST_LISTED])
-    left_out = len(items) - MOST_LISTED
+def first_few(items: Sequence[str], most: int = MOST_LISTED) -> str:
+    listed = ", ".join(items[:most])
+    left_out = len(items) - most
     return f"{listed} and {left_out:,} more" if left_out > 0 else listed
+
+
+def in_lines(items: Sequence[str]) -> str:
+    """Each on an indented line of its own."""
+    lines = list(items[:MOST_LINES])
+    if len(items) > MOST_LINES:
+        lines.append(f"and {len(items) - MOST_LINES:,} more")
+    return "".join(f"\n  {line}" for line in lines)

@@ -1,4 +1,4 @@
-"""What a data set is: settings, and a way to load uint8 images."""
+"""What a data set is: settings, and a way to load labelled images."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -6,35 +6,41 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from mers_ray.common.errors import InputError, SettingError
 from mers_ray.common.paths import expand_home
 from mers_ray.common.registry import Component
 from mers_ray.common.settings import Usage
-from mers_ray.data.images import ImageFiles
+from mers_ray.common.wording import in_lines
 
 ORDER_SOURCES = ("icarl", "avalanche")
 PublishedOrder = Annotated[
     str, Field(pattern=rf"^({'|'.join(ORDER_SOURCES)}):\d{{1,10}}$")
 ]  # `{icarl: 1993}` in a file
+TestShare = Annotated[float, Field(gt=0, lt=1)]
+TEST_SHARE = 0.1  # of each class, in a data set that has no test set
 
 
 @dataclass(frozen=True)
 class Splits:
-    """Images are uint8, N × height × width (× channels); labels index `class_names`."""
+    """Images are an array, a tensor, or a list of images or of paths. Labels index `class_names`, or are among them.
 
-    train_images: np.ndarray | ImageFiles
-    train_labels: np.ndarray
-    test_images: np.ndarray | ImageFiles
-    test_labels: np.ndarray
-    class_names: Sequence[str]
-    train_times: np.ndarray | None = None  # numbers or dates, for a `time` stream
-    validation_images: np.ndarray | ImageFiles | None = None  # for corrections that are fitted
-    validation_labels: np.ndarray | None = None
+    Without `class_names`, each different label is a class. Without test images, `test_share` of each class is held out.
+    """
+
+    train_images: Any
+    train_labels: Any
+    test_images: Any = None
+    test_labels: Any = None
+    class_names: Sequence[str] | None = None
+    train_times: Any = None  # numbers or dates, for a `time` stream
+    validation_images: Any = None  # for corrections that are fitted
+    validation_labels: Any = None
     pretrain_classes: int = 0  # the first so many classes are no part of the stream
     split_origin: str = ""  # a sentence for the plan, on where the split came from
     notes: Sequence[str] = ()  # more sentences, such as on what was left out
+    test_share: float | None = None
 
 
 class Dataset(Component):
@@ -62,12 +68,15 @@ class Dataset(Component):
         return True
 
     def files(self) -> Iterable[str | Path] | None:
-        """The files that `load` reads: its result is reused while they stand. None loads for every command."""
+        """The files that `load` reads: its result is reused while they stand. None loads for every command.
+
+        A data set whose `load` only lists image files needs none, since those files are watched anyway.
+        """
         return None
 
-    def describe_skipped(self) -> list[str]:
-        """Sentences on files that are not among `files()`. They can change while the decoded images stand."""
-        return []
+    def missing_files_error(self, paths: list[str]) -> InputError:
+        """For image files that `load` has listed, that a run uses, and that are not there."""
+        return SettingError("data.root", f"these files are not there:{in_lines(paths)}")
 
     def used_settings(self, usage: Usage) -> dict[str, Any]:
         is_used = {
@@ -77,7 +86,7 @@ class Dataset(Component):
         return {key: value for key, value in self if is_used.get(key, True)}
 
 
-# These choose among the loaded images or augment them, so loading does not depend on them.
+# These choose among the loaded images or augment them, so `load` does not depend on them.
 SCENARIO_SETTINGS = frozenset(Dataset.model_fields) - {"name", "image_size"}
 
 

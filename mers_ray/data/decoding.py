@@ -14,6 +14,7 @@ from PIL import Image
 
 from mers_ray.common.errors import SettingError
 from mers_ray.data.images import Findings, ImageFiles, combined, fit
+from mers_ray.data.opening import ImageFile
 from mers_ray.store.files import digest
 
 CHUNK_BYTES = 2**26
@@ -23,11 +24,11 @@ HASH_BYTES = 16
 TELL_EVERY_SECONDS = 30.0
 
 
-def state_of_files(paths: Iterable[str | Path]) -> str:
+def state_of_files(paths: Iterable[ImageFile | Path]) -> str:
     """The change time moves even when a copy keeps a file's size and modification time."""
     state = hashlib.sha256()
     for path in paths:
-        with suppress(FileNotFoundError):
+        with suppress(OSError):
             stat = os.stat(path)  # noqa: PTH116, as a million Path objects take seconds to make
             state.update(repr((str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
     return state.hexdigest()
@@ -40,55 +41,64 @@ def write_images(path: Path, images: np.ndarray | ImageFiles, side: int | None) 
     image_bytes = int(np.prod(shape))
     chunk = max(1, min(MOST_IMAGES_IN_A_CHUNK, CHUNK_BYTES // image_bytes))
     parts = [slice(start, min(start + chunk, count)) for start in range(0, count, chunk)]
-    states = [digest([shape, state_of_files(images.paths[p])]) for p in parts] if isinstance(images, ImageFiles) else []
-    journal = path.with_suffix(".journal")  # a line for each chunk of files that is safely on disk
-    findings = _finished_chunks(journal, images, states) if isinstance(images, ImageFiles) and path.exists() else []
-    done = len(findings)
-    journal.write_text("".join(map(_journal_line, findings, states)))
+    journal = Journal(path, images, parts)
     path.touch()
     _require_room(path, (count, *shape))
-    hashes, told = np.empty((count, HASH_BYTES), dtype=np.uint8), time.monotonic()
-    with path.open("r+b") as file, journal.open("a") as lines:
+    hashes, findings, told = np.empty((count, HASH_BYTES), dtype=np.uint8), Findings(), time.monotonic()
+    with path.open("r+b") as file:
         np.lib.format.write_array_header_1_0(file, {"descr": "|u1", "fortran_order": False, "shape": (count, *shape)})
         assert file.tell() == HEADER_BYTES
         for number, part in enumerate(parts):
-            if number < done:
+            if (found := journal.finished.get(number)) is not None:
                 pixels = np.frombuffer(file.read((part.stop - part.start) * image_bytes), np.uint8).reshape(-1, *shape)
             else:
                 pixels, found = images.read(part) if isinstance(images, ImageFiles) else (images[part], Findings())
                 pixels = _resized(pixels, shape)
-                findings.append(found)
                 file.write(pixels.data)
                 file.flush()
                 os.fsync(file.fileno())
-                if states:
-                    lines.write(_journal_line(found, states[number]))
-                    lines.flush()
+                journal.add(number, found)
+            findings = combined([findings, found])
             hashes[part] = [np.frombuffer(hashlib.sha256(one.data).digest()[:HASH_BYTES], np.uint8) for one in pixels]
             if time.monotonic() - told > TELL_EVERY_SECONDS:
-                print(f"Decoding images, once: {part.stop:,} of {count:,}.", file=sys.stderr, flush=True)
+                broken = (
+                    f" {len(findings.broken):,} cannot be read, and are named at the end." if findings.broken else ""
+                )
+                print(f"Decoding images, once: {part.stop:,} of {count:,}.{broken}", file=sys.stderr, flush=True)
                 told = time.monotonic()
         file.truncate()
-    return hashes, combined(findings)
+    return hashes, findings
 
 
-def _journal_line(found: Findings, state: str) -> str:
-    return f"{found.bits} {found.with_more_frames} {state}\n"
+class Journal:
+    """A line for each chunk of image files that is safely in the `.npy` file. An array is quick, and gets none."""
 
+    def __init__(self, npy_file: Path, images: np.ndarray | ImageFiles, parts: list[slice]) -> None:
+        self._path, self._states = npy_file.with_suffix(".journal"), []
+        self.finished: dict[int, Findings] = {}  # by the chunk's number
+        if isinstance(images, ImageFiles):
+            self._states = [digest([images.shape[1:], p.start, state_of_files(images.files[p])]) for p in parts]
+            if npy_file.exists() and self._path.exists():
+                self._read(images)
+        self._path.write_text("".join(self._line(number, found) for number, found in self.finished.items()))
 
-def _finished_chunks(journal: Path, images: ImageFiles, states: list[str]) -> list[Findings]:
-    """The findings of the first chunks, as far as an earlier attempt has written what we would write now."""
-    lines = journal.read_text().splitlines() if journal.exists() else []
-    finished = []
-    for line, state in zip(lines, states, strict=False):
-        if not line.endswith(f" {state}"):
-            break
-        bits, with_more_frames, _ = line.split()
-        found = Findings(int(bits), int(with_more_frames))
-        if found.bits and found.bits != images.depth.bits():  # a file in another chunk has changed the scale
-            break
-        finished.append(found)
-    return finished
+    def add(self, number: int, found: Findings) -> None:
+        if self._states and not found.broken:
+            with self._path.open("a") as file:
+                file.write(self._line(number, found))
+
+    def _line(self, number: int, found: Findings) -> str:
+        return f"{found.bits} {found.with_more_frames} {self._states[number]}\n"
+
+    def _read(self, images: ImageFiles) -> None:
+        """The chunks in which an earlier attempt has written what we would write now."""
+        numbers = {state: number for number, state in enumerate(self._states)}
+        for line in self._path.read_text().splitlines():
+            *counts, state = line.split(" ")
+            if state in numbers:
+                bits, with_more_frames = map(int, counts)
+                if not bits or bits == images.depth.bits():  # a file in another chunk may have changed the scale
+                    self.finished[numbers[state]] = Findings(bits, with_more_frames)
 
 
 def _resized(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -7,14 +7,15 @@ All images get the same scale, because their brightness may be what tells the cl
 import re
 import threading
 from collections.abc import Sequence
-from pathlib import Path
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from mers_ray.common.errors import SettingError
-from mers_ray.data.formats import opened
+from mers_ray.data.opening import BrokenImageError, ImageFile, read_image
 
 USUAL_BITS = (8, 10, 12, 14, 16)
 FULL_BITS = 16
@@ -34,15 +35,15 @@ class Peak(NamedTuple):
 class Depth:
     """The splits of a data set share one. It reads the files only once a 16-bit image has been met."""
 
-    def __init__(self, paths: Sequence[str | Path]) -> None:
-        self._paths = paths
+    def __init__(self, files: Sequence[ImageFile]) -> None:
+        self._files = files
         self._bits: int | None = None
         self._lock = threading.Lock()  # images are decoded in threads
 
     def bits(self) -> int:
         with self._lock:
             if self._bits is None:
-                self._bits = _bits_in_use(self._paths)
+                self._bits = _bits_in_use(self._files)
             return self._bits
 
 
@@ -56,13 +57,21 @@ def is_deep(image: Image.Image) -> bool:
     return is_deep_grey(image) or bool(SIXTEEN_BIT_CHANNELS.search(layout))
 
 
-def _bits_in_use(paths: Sequence[str | Path]) -> int:
+def deep_pixels(image: Image.Image) -> np.ndarray:
+    pixels = np.asarray(image)
+    darkest, brightest = int(pixels.min()), int(pixels.max())
+    if darkest < 0 or brightest >= 2**FULL_BITS:
+        raise ValueError(f"its values run from {darkest:,} to {brightest:,}, and only 0 to 65,535 have a known scale")
+    return pixels
+
+
+def _bits_in_use(files: Sequence[ImageFile]) -> int:
     """The fewest of the usual bits that hold the brightest pixel of all."""
     peaks = []
-    for path in paths:
-        with opened(path) as image:
-            if is_deep(image):
-                peaks.append(_peak(image, str(path)))
+    for file in files:
+        with suppress(BrokenImageError):  # decoding names it, if a run uses it
+            if peak := read_image(file, partial(_peak, path=str(file))):
+                peaks.append(peak)
     if not peaks:
         return FULL_BITS
     brightest = max(peaks)
@@ -86,12 +95,10 @@ def _bits_in_use(paths: Sequence[str | Path]) -> int:
     return bits
 
 
-def _peak(image: Image.Image, path: str) -> Peak:
+def _peak(image: Image.Image, path: str) -> Peak | None:
+    if not is_deep(image):
+        return None
     if not is_deep_grey(image):
         upper_byte = int(np.asarray(image.convert("RGB")).max())  # Pillow has dropped the lower one
         return Peak(upper_byte << 8, path, is_grey=False)
-    pixels = np.asarray(image)
-    darkest, brightest = int(pixels.min()), int(pixels.max())
-    if darkest < 0 or brightest >= 2**FULL_BITS:
-        raise ValueError(f"its values run from {darkest:,} to {brightest:,}, and only 0 to 65,535 have a known scale")
-    return Peak(brightest, path, is_grey=True)
+    return Peak(int(deep_pixels(image).max()), path, is_grey=True)

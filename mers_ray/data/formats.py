@@ -1,13 +1,9 @@
-"""Telling image files from other files, and opening them."""
+"""Telling image files from other files."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from PIL import Image
-
-from mers_ray.common.errors import SettingError, one_line
 
 IMAGE_ENDINGS = frozenset(
     f".{ending}"
@@ -37,13 +33,13 @@ DOUBTFUL_FORMATS = frozenset({"BUFR", "CUR", "GBR", "GRIB", "HDF5", "IM", "IMT",
 NAME_WITH_QUERY = re.compile(r"(\.\w+)[?#&]")  # as in `cat.jpg?w=800`
 
 
-def has_image_ending(path: Path) -> bool:
-    return path.suffix.lower() in IMAGE_ENDINGS
+def has_image_ending(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in IMAGE_ENDINGS
 
 
 def is_image(path: Path) -> bool:
     """Whether the file is an image, by its name or else by its content. We may be unable to decode it."""
-    if has_image_ending(path):
+    if has_image_ending(path.name):
         return True
     name = path.name.lower()
     if name.endswith(SKIPPED_ENDINGS) or not path.is_file():
@@ -65,26 +61,6 @@ def unreadable_format(path: Path) -> str | None:
         if start.startswith(signature, offset):
             return format_name
     return None
-
-
-@contextmanager
-def opened(path: str | Path) -> Iterator[Image.Image]:
-    """An error while the image is open is reported with the file's name."""
-    try:
-        with Image.open(path) as image:
-            # Pillow would take the small preview of a camera's raw file for the photograph.
-            if image.format in ("TIFF", "EPS", "WMF") and unreadable_format(Path(path)):
-                raise Image.UnidentifiedImageError
-            yield image
-    except SettingError:  # it is a ValueError too, and already names its cause
-        raise
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        cause = one_line(error)
-        if isinstance(error, Image.UnidentifiedImageError) and (format_name := unreadable_format(Path(path))):
-            cause = f"{format_name} images cannot be decoded"
-        raise SettingError(
-            "data.root", f"cannot read {path} ({cause}). Save it as PNG or JPEG, or remove it."
-        ) from error
 
 
 def _pillow_identifies(path: Path) -> bool:

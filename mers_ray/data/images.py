@@ -2,19 +2,17 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image, ImageOps
 
 from mers_ray.common.limits import usable_cpus
-from mers_ray.data.depth import Depth, is_deep, is_deep_grey
-from mers_ray.data.formats import opened
+from mers_ray.data.depth import FULL_BITS, Depth, deep_pixels, is_deep, is_deep_grey
+from mers_ray.data.opening import BrokenImageError, ImageFile, has_more_frames, read_image, upright
 
-LARGEST_DEFAULT_SIDE = 224
 SMALLEST_SIDE_FOR_THREADS = 100  # smaller images spend their time in Python, where threads only get in the way
-QUARTER_TURNS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 
 
 class Findings(NamedTuple):
@@ -22,47 +20,39 @@ class Findings(NamedTuple):
 
     bits: int = 0  # that the 16-bit images were scaled from, or 0 if there were none
     with_more_frames: int = 0  # files of which only the first frame was read
+    broken: tuple[str, ...] = ()  # each file that could not be read, with the cause
 
 
 class ImageFiles:
-    """Stands in for a uint8 array of RGB images. A slice of it decodes them."""
+    """Stands in for a uint8 array of RGB images."""
 
-    def __init__(self, paths: Sequence[str | Path], width: int, height: int, depth: Depth | None = None) -> None:
-        self.paths, self.shape = paths, (len(paths), height, width, 3)
-        self.depth = depth or Depth(paths)
-
-    def __len__(self) -> int:
-        return len(self.paths)
-
-    def __getitem__(self, part: slice) -> np.ndarray:
-        return self.read(part)[0]
+    def __init__(self, files: Sequence[ImageFile], width: int, height: int, depth: Depth) -> None:
+        self.files, self.shape, self.depth = files, (len(files), height, width, 3), depth
 
     def read(self, part: slice) -> tuple[np.ndarray, Findings]:
+        """A broken file gives a black image and a finding, so that one pass finds them all."""
         with ThreadPoolExecutor(usable_cpus() if self.shape[1] >= SMALLEST_SIDE_FOR_THREADS else 1) as pool:
-            images, findings = zip(*pool.map(self._decode, self.paths[part]), strict=True)
+            images, findings = zip(*pool.map(self._decode_file, self.files[part]), strict=True)
         return np.stack(images), combined(findings)
 
-    def _decode(self, path: str | Path) -> tuple[np.ndarray, Findings]:
-        with opened(path) as image:
-            bits = self.depth.bits() if is_deep(image) else 0
-            # A phone's JPEG is an MPO file whose second frame is a preview or a depth map.
-            has_more_frames = getattr(image, "is_animated", False) and image.format not in ("MPO", "PSD")
-            upright = ImageOps.exif_transpose(image)
-            pixels = fit(_as_rgb(upright, bits), self.shape[2], self.shape[1])
-        return pixels, Findings(bits, int(has_more_frames))
+    def _decode_file(self, file: ImageFile) -> tuple[np.ndarray, Findings]:
+        try:
+            return read_image(file, self._decode)
+        except BrokenImageError as error:
+            return np.zeros(self.shape[1:], np.uint8), Findings(broken=(str(error),))
+
+    def _decode(self, image: Image.Image) -> tuple[np.ndarray, Findings]:
+        bits = self.depth.bits() if is_deep(image) else 0
+        pixels = fit(as_rgb(upright(image), bits), self.shape[2], self.shape[1])
+        return pixels, Findings(bits, int(has_more_frames(image)))
 
 
 def combined(findings: Sequence[Findings]) -> Findings:
-    bits = max((found.bits for found in findings), default=0)
-    return Findings(bits, sum(found.with_more_frames for found in findings))
-
-
-def as_one_size(splits: Sequence[Sequence[str | Path]], side: int | None) -> list[ImageFiles]:
-    """At `side`, the size that all share, or the median shorter side (224 at most)."""
-    all_paths = [path for paths in splits for path in paths]
-    width, height = (side, side) if side else _default_size(all_paths)
-    depth = Depth(all_paths)
-    return [ImageFiles(paths, width, height, depth) for paths in splits]
+    return Findings(
+        bits=max((found.bits for found in findings), default=0),
+        with_more_frames=sum(found.with_more_frames for found in findings),
+        broken=tuple(file for found in findings for file in found.broken),
+    )
 
 
 def fit(image: Image.Image, width: int, height: int) -> np.ndarray:
@@ -70,29 +60,12 @@ def fit(image: Image.Image, width: int, height: int) -> np.ndarray:
     return np.asarray(image if image.size == (width, height) else ImageOps.fit(image, (width, height)))
 
 
-def _default_size(paths: Sequence[str | Path]) -> tuple[int, int]:
-    sizes = [_upright_size(path) for path in paths]
-    if len(set(sizes)) == 1 and max(sizes[0]) <= LARGEST_DEFAULT_SIDE:
-        return sizes[0]
-    side = min(int(np.median(np.min(sizes, axis=1))), LARGEST_DEFAULT_SIDE)
-    return side, side
-
-
-def _upright_size(path: str | Path) -> tuple[int, int]:
-    with opened(path) as image:
-        width, height = image.size
-        # Pillow gives a TIFF's size after the turn. A square is spared the look, which may decode the whole image.
-        if image.format == "TIFF" or width == height:
-            return width, height
-        is_turned = image.getexif().get(ExifTags.Base.Orientation) in QUARTER_TURNS
-    return (height, width) if is_turned else (width, height)
-
-
-def _as_rgb(image: Image.Image, bits: int) -> Image.Image:
+def as_rgb(image: Image.Image, bits: int = FULL_BITS) -> Image.Image:
     if image.mode == "F":
         raise ValueError("floating-point pixels have no known range")
     if is_deep_grey(image):  # Pillow would clip 16 bits to 8, not scale them
-        image = Image.fromarray((np.asarray(image) >> (bits - 8)).astype(np.uint8))
+        image = Image.fromarray((deep_pixels(image) >> (bits - 8)).astype(np.uint8))
     if image.has_transparency_data:  # what lies under transparent pixels is arbitrary
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        with suppress(ValueError):  # the transparency does not fit the palette
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

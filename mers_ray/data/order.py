@@ -13,13 +13,8 @@ POSITION_HINT = " For positions, write every number plainly: 3, and not 03, 3.0 
 def class_order(dataset: Dataset, names: list[str], marked: int, seed: int) -> list[int]:
     """The data set's labels, pretraining classes first. Its first `marked` classes are for pretraining alone."""
     order, pretraining = dataset.class_order, dataset.pretrain_classes
-    if isinstance(order, tuple):
-        labels = _listed(order, names)
-    elif marked and pretraining > marked:
-        raise SettingError("data.pretrain_classes", f"the data has only {marked} pretraining classes.")
-    else:
-        labels = [*range(pretraining), *range(max(marked, pretraining), len(names))][: len(names)]
-    labels = labels[: count_classes(dataset, len(labels))]
+    labels = chosen_classes(dataset, names, marked)
+    count_classes(dataset, len(labels))
     if order == "seed" or isinstance(order, int):
         rng = stream(seed if order == "seed" else int(order), "class order")
         labels[pretraining:] = rng.permutation(labels[pretraining:]).tolist()
@@ -27,6 +22,20 @@ def class_order(dataset: Dataset, names: list[str], marked: int, seed: int) -> l
         streamed = labels[pretraining:]
         labels[pretraining:] = [streamed[place] for place in _published_permutation(order, len(streamed))]
     return labels
+
+
+def chosen_classes(dataset: Dataset, names: list[str], marked: int) -> list[int]:
+    """The labels that a run has, before any shuffle."""
+    order, pretraining = dataset.class_order, dataset.pretrain_classes
+    if isinstance(order, tuple):
+        labels = _listed(order, names)
+    elif marked and pretraining > marked:
+        raise SettingError("data.pretrain_classes", f"the data has only {marked} pretraining classes.")
+    else:
+        labels = [*range(pretraining), *range(max(marked, pretraining), len(names))][: len(names)]
+    if dataset.classes and dataset.classes > len(labels):
+        count_classes(dataset, len(labels))  # refuses that
+    return labels[: dataset.classes]
 
 
 def count_classes(dataset: Dataset, available: int | None) -> int | None:
@@ -65,6 +74,9 @@ def _published_permutation(order: str, count: int) -> list[int]:
 
 def _listed(order: tuple[int | str, ...], names: list[str]) -> list[int]:
     key, labels = "data.class_order", []
+    # With the folders 1 to 12, a list that has a 12 in it cannot be one of positions.
+    if any(isinstance(item, int) and item >= len(names) for item in order) and set(map(str, order)) <= set(names):
+        order = tuple(map(str, order))
     for item in order:
         if isinstance(item, str) and item not in names:
             hint = POSITION_HINT if item[:1].isdigit() else ""

@@ -11,6 +11,7 @@ from mers_ray.data.decoded import Decoded
 from mers_ray.data.episodes import episode_sizes
 from mers_ray.data.order import class_order
 from mers_ray.data.overlap import Overlap, Used, find_overlap
+from mers_ray.data.positions import by_class
 from mers_ray.store.files import digest
 
 PRETRAINING = -1  # the episode, before the first, in which the pretraining classes arrive
@@ -136,15 +137,11 @@ class Scenario:
 
 def scenario_key(dataset: Dataset, seed: int) -> tuple[str, int]:
     """Equal for runs that have the same scenario. Most do not depend on the seed."""
-    depends_on_seed = dataset.class_order == "seed" or dataset.stream == "data"
-    return repr(dataset), seed if depends_on_seed else 0
+    return repr(dataset), seed if depends_on_seed(dataset) else 0
 
 
-def by_class(labels: np.ndarray, classes: list[int]) -> list[np.ndarray]:
-    """For each of `classes`, where it stands in `labels`."""
-    order = np.argsort(labels, kind="stable")
-    starts, stops = (np.searchsorted(labels[order], classes, side) for side in ("left", "right"))
-    return [order[start:stop] for start, stop in zip(starts, stops, strict=True)]
+def depends_on_seed(dataset: Dataset) -> bool:
+    return dataset.class_order == "seed" or dataset.stream == "data"
 
 
 def _check_test_overlap(dataset: Dataset, overlap: Overlap) -> None:

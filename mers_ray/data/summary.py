@@ -2,34 +2,54 @@
 
 from mers_ray.common.wording import counted, first_few
 from mers_ray.data.base import Dataset
-from mers_ray.data.scenario import Scenario
+from mers_ray.data.scenario import PRETRAINING, Scenario
+
+MOST_NAMES = 50  # of an episode's classes
 
 
 def describe_data(dataset: Dataset, scenario: Scenario) -> list[str]:
     """Counts, where the split came from, what was skipped, and images in two splits. Nothing is decoded."""
     decoded = scenario.decoded
     split_origin = decoded.split_origin or f"The split is the one that '{dataset.name}' gives."
-    skipped = dataset.describe_skipped()
     return [
         _found(scenario),
         split_origin,
         *_used(dataset, scenario),
         *_positions(dataset, scenario),
         *decoded.notes,
-        *skipped,
         *_overlaps(dataset, scenario),
     ]
 
 
+def describe_episodes(scenario: Scenario) -> list[str]:
+    """A sentence for each episode, with its images and classes."""
+    sentences = []
+    for episode in scenario.all_episodes:
+        new, present = scenario.classes(episode), scenario.present(episode)
+        images = counted(len(scenario.train_indices(episode)), "training image")
+        classes = counted(len(present), "class", "classes")
+        names = first_few([scenario.class_names[label] for label in new], MOST_NAMES)
+        title = "Pretraining" if episode == PRETRAINING else f"Episode {episode + 1}"
+        if len(new) == len(present):
+            sentences.append(f"{title}: {images} in {classes}: {names}.")
+        else:
+            sentences.append(
+                f"{title}: {images} in {classes}, " + (f"{len(new):,} new: {names}." if new else "none new.")
+            )
+    return sentences
+
+
 def _found(scenario: Scenario) -> str:
     decoded = scenario.decoded
-    train = counted(len(decoded.train.labels), "training image")
-    test = counted(len(decoded.test.labels), "test image")
+    images = counted(decoded.found["train"], "image")
+    if decoded.found["test"]:
+        train, test = counted(decoded.found["train"], "training image"), counted(decoded.found["test"], "test image")
+        images = f"{train} and {test}"
     classes = counted(len(decoded.class_names), "class", "classes")
     height, width, _ = scenario.image_shape
-    sentence = f"Found {train} and {test} in {classes}, read at {width}×{height} pixels."
-    if len(decoded.validation.labels):
-        validation = counted(len(decoded.validation.labels), "validation image")
+    sentence = f"Found {images} in {classes}, read at {width}×{height} pixels."
+    if decoded.found["validation"]:
+        validation = counted(decoded.found["validation"], "validation image")
         sentence += f" Also found {validation}, for fitted corrections only."
     return sentence
 
@@ -42,7 +62,7 @@ def _used(dataset: Dataset, scenario: Scenario) -> list[str]:
     if dataset.validation:
         held_out = counted(test_count, "held-out training image")
         return [f"A run uses {train} in {classes}, and is scored on {held_out} in place of the test set."]
-    if train_count < len(decoded.train.labels) or test_count < len(decoded.test.labels):
+    if (train_count, test_count) != (decoded.found["train"], decoded.found["test"]):
         return [f"A run uses {train} and {counted(test_count, 'test image')} in {classes}."]
     return []
 

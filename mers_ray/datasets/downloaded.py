@@ -33,7 +33,7 @@ class Downloaded(Dataset):
     def is_present(self) -> bool:
         return self._is_complete(self.folder)
 
-    def files(self) -> list[Path]:
+    def files(self) -> list[Path] | None:
         return sorted(path for path in self.folder.rglob("*") if path.is_file())
 
     def load(self) -> Splits:
@@ -67,3 +67,18 @@ class Downloaded(Dataset):
 
     def _is_complete(self, folder: Path) -> bool:
         return all(any(folder.glob(pattern)) for pattern in self.required)
+
+
+class DownloadedImages(Downloaded):
+    """An archive of image files."""
+
+    url: ClassVar[str]
+    md5: ClassVar[str]
+
+    def download(self, parent: Path) -> None:
+        from torchvision.datasets.utils import download_and_extract_archive
+
+        download_and_extract_archive(self.url, parent, md5=self.md5, remove_finished=True)
+
+    def files(self) -> None:
+        """`read` only lists them."""

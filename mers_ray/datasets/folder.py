@@ -1,91 +1,106 @@
-"""The user's own images: `root/train/CLASS/*`, and `root/test/CLASS/*` or `root/val/CLASS/*`."""
+"""The user's own images, in a folder for each class. `layout.py` finds the splits."""
 
-import unicodedata
+import os
 from pathlib import Path
 
-import numpy as np
-
-from mers_ray.common.errors import SettingError
+from mers_ray.common.errors import SettingError, suggest
 from mers_ray.common.registry import register
-from mers_ray.data.base import Dataset, Splits
-from mers_ray.data.images import as_one_size
-from mers_ray.datasets.listing import Skipped, image_files, images_and_subfolders, is_hidden
-
-TEST_FOLDERS = ("test", "val", "valid", "validation")
-LAYOUT = "The layout is ROOT/train/CLASS/IMAGE and ROOT/test/CLASS/IMAGE (or val/)."
-
-FilesByClass = dict[str, list[Path]]
+from mers_ray.data.base import Dataset, Splits, TestShare
+from mers_ray.datasets.class_folders import FilesByClass, class_name, images_by_class, labelled_splits
+from mers_ray.datasets.cub200 import Cub200
+from mers_ray.datasets.layout import Layout, find_layout, split_lists, unused_folders, unwrapped, with_test_folder
+from mers_ray.datasets.listing import Skipped, image_files, subfolders
+from mers_ray.datasets.tinyimagenet import LABELS as TINYIMAGENET_LABELS
+from mers_ray.datasets.tinyimagenet import TinyImageNet
 
 
 @register("folder")
 class Folder(Dataset):
     root: Path
+    train_folder: str | None = None  # these two are inside `root`, and may be patterns such as `train.X*`
+    test_folder: str | None = None
+    test_share: TestShare | None = None
 
     def is_present(self) -> bool:
         return self.root.exists()
 
-    def files(self) -> list[Path]:
-        splits = [images_by_class(folder, Skipped()) for folder in self._split_folders()]
-        return [path for split in splits for name in sorted(split) for path in split[name]]
-
     def load(self) -> Splits:
-        train_folder, test_folder = self._split_folders()
-        train, test = images_by_class(train_folder, Skipped()), images_by_class(test_folder, Skipped())
-        origin = f"The split is from the folders {train_folder.name}/ and {test_folder.name}/ in {self.root}."
-        return labelled_splits(train, test, self.image_size, origin)
-
-    def describe_skipped(self) -> list[str]:
-        used = self._split_folders()
-        skipped = Skipped(folders=[folder for folder in self._folders() if folder not in used])
-        for folder in used:
-            images_by_class(folder, skipped)
-        return skipped.sentences()
-
-    def _folders(self) -> list[Path]:
         if not self.root.is_dir():
-            raise SettingError("data.root", f"there is no folder {self.root}. {LAYOUT}")
-        return [path for path in sorted(self.root.iterdir()) if path.is_dir() and not is_hidden(path.name)]
+            hint = " Unpack it first, or see data.name for other formats." if self.root.is_file() else ""
+            raise SettingError("data.root", f"there is no folder {self.root}.{hint}")
+        skipped = Skipped()
+        if self.train_folder or self.test_folder:
+            layout = self._named_layout(skipped)
+        else:
+            layout = find_layout(self.root, skipped)
+            if not layout.test and (official := self._official_splits(layout)):
+                return official
+        train = _read(layout.train, layout.classes_first, skipped)
+        test = _read(layout.test, layout.classes_first, skipped) if layout.test else None
+        if test is None:  # a folder without images is then no class
+            train = {name: files for name, files in train.items() if files}
+        notes = skipped.sentences()
+        return labelled_splits(train, test, split_origin=self._origin(layout), notes=notes, test_share=self.test_share)
 
-    def _split_folders(self) -> tuple[Path, Path]:
-        return self._first_folder("train"), self._first_folder(*TEST_FOLDERS)
-
-    def _first_folder(self, *names: str) -> Path:
-        folders = {path.name.lower(): path for path in self._folders()}
-        for name in names:
-            if name in folders:
-                return folders[name]
-        raise SettingError("data.root", f"{self.root} has no folder '{names[0]}'. {LAYOUT}")
-
-
-def images_by_class(folder: Path, skipped: Skipped) -> FilesByClass:
-    """All else in the folder is added to `skipped`."""
-    loose, class_folders = images_and_subfolders(folder, skipped)
-    if not class_folders:
-        raise SettingError("data.root", f"{folder} has no class folders. {LAYOUT}")
-    if loose:
-        raise SettingError("data.root", f"{loose[0]} is in no class folder. Move it into one, or remove it.")
-    classes: FilesByClass = {}
-    for class_folder in class_folders:
-        name = unicodedata.normalize("NFC", class_folder.name)
-        if name in classes:
-            problem = f"{folder} has two folders '{name}', whose accents are encoded differently. Merge them."
-            raise SettingError("data.root", problem)
-        classes[name] = image_files(class_folder, skipped)
-    return classes
-
-
-def labelled_splits(train: FilesByClass, test: FilesByClass, side: int | None, split_origin: str) -> Splits:
-    """Labels follow the sorted class names."""
-    names = sorted(train.keys() | test.keys())
-    for kind, split in ("training", train), ("test", test):
-        if missing := [name for name in names if not split.get(name)]:
+    def _official_splits(self, layout: Layout) -> Splits | None:
+        """A hold-out of ours would train on the test images of a data set that lists its split in files."""
+        if self.test_share:
+            return None
+        classes, home = layout.train[0], layout.train[0].parent
+        if classes.name == "images" and (home / "images.txt").is_file() and Cub200(root=home).is_present():
+            return Cub200(root=home).load()
+        if classes.name == "train" and (home / TINYIMAGENET_LABELS).is_file():
+            return TinyImageNet(root=home).load()
+        if not layout.unlabelled and (lists := split_lists(self.root, classes)):
             raise SettingError(
                 "data.root",
-                f"no {kind} images for the class {', '.join(map(repr, missing[:10]))}. "
-                "Every class needs images in both splits.",
+                f"{lists[0]} looks like the data set's own split. To use it, set data.name: manifest. "
+                "To hold out test images of ours in its place, set data.test_share.",
             )
-    images = as_one_size([[path for name in names for path in split[name]] for split in (train, test)], side)
-    train_labels, test_labels = (
-        np.repeat(np.arange(len(names)), [len(split[name]) for name in names]) for split in (train, test)
-    )
-    return Splits(images[0], train_labels, images[1], test_labels, names, split_origin=split_origin)
+        return None
+
+    def _named_layout(self, skipped: Skipped) -> Layout:
+        train = self._folders("train_folder", self.train_folder or "train")
+        test = self._folders("test_folder", self.test_folder) if self.test_folder else []
+        if any(one.is_relative_to(other) for one in test for other in train):
+            raise SettingError("data.test_folder", "it is a part of data.train_folder. Name two separate folders.")
+        if train == [self.root]:
+            return Layout(train, test)
+        layout = Layout(list(map(unwrapped, train)), list(map(unwrapped, test)))
+        if not test:
+            layout = with_test_folder(train[0].parent, train)
+        skipped.folders += unused_folders(self.root, layout)
+        return layout
+
+    def _folders(self, setting: str, typed: str) -> list[Path]:
+        if (self.root / typed).is_dir():
+            return [self.root / typed]
+        if found := [folder for folder in subfolders(self.root) if folder.match(typed)]:
+            return found
+        names = [folder.name for folder in subfolders(self.root)]
+        raise SettingError(
+            f"data.{setting}", f"{self.root} has no folder '{typed}'. {suggest(typed, names) if names else ''}"
+        )
+
+    def _origin(self, layout: Layout) -> str:
+        if layout.classes_first:
+            return f"The split is from the folders {layout.train[0].name}/ and {layout.test[0].name}/ of each class."
+        train, test = self._names(layout.train), self._names(layout.test)
+        if layout.test:
+            return f"The split is from the folders {train} and {test} in {self.root}."
+        if layout.unlabelled:
+            return f"The classes are in {train}, and there are no class folders in {self._names(layout.unlabelled)}."
+        return f"The classes are in {self.root / train}, with no test set."
+
+    def _names(self, folders: list[Path]) -> str:
+        return ", ".join(f"{os.path.relpath(folder, self.root)}/" for folder in folders)
+
+
+def _read(folders: list[Path], classes_first: bool, skipped: Skipped) -> FilesByClass:
+    if classes_first:
+        return {class_name(folder.parent): image_files(folder, skipped) for folder in folders}
+    classes: FilesByClass = {}
+    for folder in folders:
+        for name, files in images_by_class(folder, skipped).items():
+            classes.setdefault(name, []).extend(files)
+    return classes

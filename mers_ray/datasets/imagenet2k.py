@@ -5,24 +5,22 @@ from pathlib import Path
 
 from mers_ray.common.errors import InputError
 from mers_ray.common.randomness import stream
+from mers_ray.datasets.imagenet import image_folder, validation_images
 from mers_ray.datasets.listing import Skipped, image_files
-from mers_ray.datasets.table import Table, TableError
 from mers_ray.training.models import WORDNET_ID
 
 HELD_OUT = 50  # images of each new class for the test set, and as many for validation
-KAGGLE_IMAGES, KAGGLE_LABELS = "ILSVRC/Data/CLS-LOC", "LOC_val_solution.csv"
 
-Rows = Iterator[tuple[Path, str, str]]  # path, label and split
+Rows = Iterator[tuple[str, str, str]]  # path, label and split
 
 
 def imagenet2k(
     imagenet1k: Path, imagenet21k: Path, imagenetv2: Path, classes: int, fewest_images: int, skipped: Skipped
 ) -> Rows:
     """What is left out of the class folders is added to `skipped`."""
-    images = imagenet1k / KAGGLE_IMAGES if (imagenet1k / KAGGLE_IMAGES).is_dir() else imagenet1k
-    known = _class_folders(images / "train")
+    known = _class_folders(image_folder(imagenet1k) / "train")
     yield from _listed(known, "pretrain", skipped)
-    yield from _old_test_images(images / "val", imagenet1k / KAGGLE_LABELS, list(known), skipped)
+    yield from _old_test_images(imagenet1k, list(known), skipped)
     # ImageNetV2 numbers its folders by the sorted WordNet ids.
     yield from _listed({name: imagenetv2 / str(number) for number, name in enumerate(known)}, "validation", skipped)
     for name, paths in _new_classes(imagenet21k, set(known), classes, fewest_images, skipped).items():
@@ -45,21 +43,20 @@ def _listed(folders: dict[str, Path], split: str, skipped: Skipped) -> Rows:
         yield from ((path, name, split) for path in paths)
 
 
-def _old_test_images(folder: Path, labels: Path, names: list[str], skipped: Skipped) -> Rows:
-    if (folder / names[0]).is_dir():
-        yield from _listed({name: folder / name for name in names}, "test", skipped)
-        return
-    if not labels.exists():
-        raise InputError(f"{folder} has no class folders, and there is no {labels}. Provide one or the other.")
-    for number, row in Table(labels, {"imageid": (), "predictionstring": ()}).rows():
-        if not (path := folder / f"{row['imageid']}.JPEG").is_file():
-            raise TableError(labels, number, f"the file {path} is not there.")
-        yield path, row["predictionstring"].partition(" ")[0], "test"
+def _old_test_images(imagenet1k: Path, names: list[str], skipped: Skipped) -> Rows:
+    images = validation_images(imagenet1k, set(names), skipped)
+    for name in names:
+        if not images.get(name):
+            raise InputError(f"{imagenet1k} should hold validation images of {name}, and has none.")
+        for path in images[name]:
+            if not Path(path).is_file():
+                raise InputError(f"the file {path} is not there.")
+            yield path, name, "test"
 
 
 def _new_classes(
     imagenet21k: Path, known: set[str], count: int, fewest_images: int, skipped: Skipped
-) -> dict[str, list[Path]]:
+) -> dict[str, list[str]]:
     """The supplement does not list its classes, so these are a fixed random choice among the large ones."""
     if fewest_images <= 2 * HELD_OUT:
         raise InputError(f"--fewest-images: a class needs more than the {2 * HELD_OUT} that are held out.")

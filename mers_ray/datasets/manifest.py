@@ -1,50 +1,40 @@
-"""The user's own images, listed in a CSV file: path, label and, optionally, split and timestamp."""
+"""The user's own images, listed in a CSV or text file: path, label and, optionally, split and timestamp."""
 
 import codecs
-import os
-import re
-import unicodedata
+import glob
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
+from os import fsencode
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 from zlib import crc32
 
 import numpy as np
-from pydantic import field_validator
+from pydantic import PositiveInt, field_validator
 
-from mers_ray.common.errors import suggest
+from mers_ray.common.errors import InputError, suggest
 from mers_ray.common.registry import register
-from mers_ray.common.wording import counted
-from mers_ray.data.base import Dataset, Splits
-from mers_ray.data.formats import has_image_ending
-from mers_ray.data.images import as_one_size
-from mers_ray.datasets.split_column import SPLITS, find_split
-from mers_ray.datasets.table import Table, TableError
+from mers_ray.common.wording import in_lines
+from mers_ray.data.base import TEST_SHARE, Dataset, Splits, TestShare
+from mers_ray.data.class_names import meaning, sorted_labels
+from mers_ray.datasets.image_list import COLUMNS, OPTIONAL_COLUMNS, ImageList, Row
+from mers_ray.datasets.listing import subfolders
+from mers_ray.datasets.split_column import find_split
+from mers_ray.datasets.table import TableError
 from mers_ray.datasets.timestamps import parse_times
-
-COLUMNS = {
-    "path": ("filepath", "file", "filename", "image", "imagepath"),
-    "label": ("class", "classname", "category"),
-    "split": ("set", "subset", "partition"),
-    "timestamp": ("time", "date", "datetime"),
-}
-TEST_SHARE = 0.1  # without a split column
-WHOLE_NUMBER = re.compile(r"(-?\d+)([.,]0+)?")
-
-
-class Row(NamedTuple):
-    path: str
-    label: str
-    split: str
-    timestamp: str | None
-    number: int
 
 
 @register("manifest")
 class Manifest(Dataset):
-    root: Path  # the CSV file
-    images: Path | None = None  # what its paths are relative to, if not its own folder
+    root: Path  # the file
+    test_file: Path | None = None
+    validation_file: Path | None = None
+    images: Path | None = None  # what the paths are relative to, if not their file's folder
+    test_images: Path | None = None  # the same for `test_file` alone
+    columns: dict[str, PositiveInt | str | None] = {}  # noqa: RUF012, as pydantic copies it
+    exact_labels: bool = False
+    test_share: TestShare | None = None
     encoding: str = "utf-8-sig"
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
 
@@ -57,20 +47,29 @@ class Manifest(Dataset):
             raise ValueError(f"unknown encoding '{name}'. Excel on Windows writes cp1252") from None
         return name
 
+    @field_validator("columns")
+    @classmethod
+    def _known_columns(cls, columns: dict[str, int | str | None]) -> dict[str, int | str | None]:
+        for name, column in columns.items():
+            if name not in COLUMNS:
+                raise ValueError(f"a manifest has no column '{name}'. {suggest(name, COLUMNS)[:-1]}")
+            if column is None and name not in OPTIONAL_COLUMNS:
+                raise ValueError(f"the {name} needs a header or a number")
+        kinds = {type(column) for column in columns.values()}
+        if int in kinds and (str in kinds or "path" not in columns):
+            raise ValueError("numbers are for a file without a header. Give each column one, the path too")
+        return columns
+
     def is_present(self) -> bool:
         return self.root.exists()
 
-    def files(self) -> Iterator[str | Path]:
-        yield self.root
-        yield from (row.path for row in self._rows(self._table()))
-
     def load(self) -> Splits:
-        table = self._table()
-        rows = list(self._rows(table))
-        notes = self._notes_on_title(table)
-        self._check_files(rows)
-        self._check_labels(rows)
-        rows, origin = self._with_splits(table, rows)
+        lists = self._lists()
+        notes = [note for one in lists.values() for note in one.notes()]
+        rows, origin, is_ours = self._rows_with_splits(lists)
+        _check_paths(rows)
+        if not self.exact_labels:
+            _check_labels(rows)
         splits: dict[str, list[Row]] = {"train": [], "test": [], "validation": []}
         for row in sorted(rows):  # so the order of rows does not matter
             splits["train" if row.split == "pretrain" else row.split].append(row)
@@ -80,90 +79,76 @@ class Manifest(Dataset):
         names, pretrain_classes = self._classes(splits)
         numbers = {name: number for number, name in enumerate(names)}
         labels = [np.array([numbers[row.label] for row in split], dtype=int) for split in splits.values()]
-        images = as_one_size([[row.path for row in split] for split in splits.values()], self.image_size)
-        times = None if rows[0].timestamp is None else self._times(splits["train"])
+        paths = [[row.path for row in split] for split in splits.values()]
         return Splits(
-            train_images=images[0],
+            train_images=paths[0],
             train_labels=labels[0],
-            test_images=images[1],
+            test_images=paths[1],
             test_labels=labels[1],
             class_names=names,
-            train_times=times,
-            validation_images=images[2],
+            train_times=None if rows[0].timestamp is None else self._times(splits["train"]),
+            validation_images=paths[2],
             validation_labels=labels[2],
             pretrain_classes=pretrain_classes,
             split_origin=origin,
             notes=notes,
+            test_share=None if is_ours else self.test_share,
         )
 
-    def _table(self) -> Table:
-        return Table(self.root, COLUMNS, ("split", "timestamp"), self.encoding, self._lists_an_image)
+    def missing_files_error(self, paths: list[str]) -> InputError:
+        missing = set(paths)
+        found = [(one, row) for one in self._lists().values() for row in one.rows() if row.path in missing]
+        (image_list, first), others = found[0], [row for _, row in found[1:]]
+        problem = f"the file {first.path} is not there."
+        if others:
+            problem += f" Nor are those of {len(others):,} later rows."
+        if not any(Path(row.path).exists() for row in image_list.rows()):
+            setting = "data.test_images" if image_list.file == self.test_file else "data.images"
+            problem += f" Paths are relative to the manifest's folder, or to {setting}."
+            if folder := _folder_that_has(first.path, Path(image_list.folder)):
+                problem += f" Set that to {folder}."
+        else:
+            problem += in_lines([f"{row.file.name}, row {row.number}: {row.path}" for row in others])
+        return TableError(first.file, first.number, problem)
 
-    def _lists_an_image(self, cells: dict[str, str]) -> bool:
-        if not all(text for name, text in cells.items() if name != "timestamp"):
-            return False
-        path = _full_path(self._image_folder(), cells["path"])
-        # A note may end in a file's name too, but then it has words before it.
-        is_file_name = has_image_ending(Path(path)) and " " not in cells["path"]
-        return is_file_name or os.path.isfile(path)  # noqa: PTH113
+    def _lists(self) -> dict[str, ImageList]:
+        """By the split that a file's rows have if they name none."""
+        files = {"train": self.root, "test": self.test_file, "validation": self.validation_file}
+        lists = {}
+        for split, file in files.items():
+            if file:
+                folder = (self.test_images if split == "test" else None) or self.images or file.parent
+                lists[split] = ImageList(file, folder, self.columns, self.encoding)
+        return lists
 
-    def _image_folder(self) -> str:
-        return str(self.images or self.root.parent)
+    def _rows_with_splits(self, lists: dict[str, ImageList]) -> tuple[list[Row], str, bool]:
+        """The rows, a sentence on where their split came from, and whether we have made it."""
+        rows = []
+        for split, one in lists.items():
+            if not (own := list(one.rows())):
+                raise TableError(one.file, None, "it lists no images.")
+            if split == "train" and len(lists) == 1:
+                return self._split_of_one_file(one, own)
+            for row in own:
+                if split != "train" and row.split in ("train", "pretrain"):
+                    raise TableError(
+                        one.file, row.number, f"its split is {row.split}, but the file is data.{split}_file."
+                    )
+                keeps_its_split = split == "train" and row.split
+                rows.append(row if keeps_its_split else row._replace(split=split))
+        return rows, f"The split is from the files {' and '.join(one.file.name for one in lists.values())}.", False
 
-    def _notes_on_title(self, table: Table) -> list[str]:
-        """Sorting a sheet can move its header down, and the rows above it must not pass for a title."""
-        above = list(table.rows_above_header())
-        for number, cells in above:
-            if self._lists_an_image(cells):
-                problem = f"it lists an image, but the header is below it, in row {table.header.number}."
-                raise TableError(self.root, number, f"{problem} Move the header to the top.")
-        return [f"Skipped {counted(len(above), 'row')} above the header of {self.root.name}."] if above else []
-
-    def _with_splits(self, table: Table, rows: list[Row]) -> tuple[list[Row], str]:
-        """The rows, each with its split, and a sentence on where that came from."""
-        if "split" in table.header.places:
-            title = table.header.titles[table.header.places["split"]]
-            return rows, f"The split is from the column '{title}' of {self.root.name}."
-        if found := find_split(table, [row.label for row in rows]):
+    def _split_of_one_file(self, image_list: ImageList, rows: list[Row]) -> tuple[list[Row], str, bool]:
+        header = image_list.table.header
+        if "split" in header.places:
+            title = header.titles[header.places["split"]]
+            return rows, f"The split is from the column '{title}' of {self.root.name}.", False
+        if "split" not in self.columns and (found := find_split(image_list.table, [row.label for row in rows])):
             splits, origin = found
-            return [row._replace(split=split) for row, split in zip(rows, splits, strict=True)], origin
-        origin = f"The split is ours, as {self.root.name} has no split column: a tenth of each class is the test set."
-        return list(_with_test_images(rows)), origin
-
-    def _rows(self, table: Table) -> Iterator[Row]:
-        folder = self._image_folder()
-        for number, cells in table.rows():
-            if empty := [name for name, text in cells.items() if not text and name != "timestamp"]:
-                raise TableError(self.root, number, f"the {empty[0]} is empty. Fill it in, or remove the row.")
-            if "split" in cells and cells["split"].lower() not in SPLITS:
-                problem = f"unknown split '{cells['split']}'. {suggest(cells['split'], set(SPLITS.values()))}"
-                raise TableError(self.root, number, problem)
-            path = _full_path(folder, cells["path"])
-            label = unicodedata.normalize("NFC", " ".join(cells["label"].split()))
-            yield Row(path, label, SPLITS.get(cells.get("split", "").lower(), ""), cells.get("timestamp"), number)
-
-    def _check_files(self, rows: list[Row]) -> None:
-        if not rows:
-            raise TableError(self.root, None, "it lists no images.")
-        if missing := [row for row in rows if not os.path.isfile(row.path)]:  # noqa: PTH113
-            others = f" Nor are those of {len(missing) - 1:,} later rows." if len(missing) > 1 else ""
-            hint = (
-                " Paths are relative to the manifest's folder, or to data.images." if len(missing) == len(rows) else ""
-            )
-            raise TableError(self.root, missing[0].number, f"the file {missing[0].path} is not there.{others}{hint}")
-        first_rows: dict[str, int] = {}
-        for row in rows:
-            if (first := first_rows.setdefault(row.path, row.number)) != row.number:
-                raise TableError(self.root, row.number, f"{row.path} is in row {first} too. Remove one.")
-
-    def _check_labels(self, rows: list[Row]) -> None:
-        """`Cat` and `cat`, or `07` and `7`, may be one class or two."""
-        spellings: dict[tuple[int, int, str], Row] = {}
-        for row in {row.label: row for row in reversed(rows)}.values():
-            if (other := spellings.setdefault(_meaning(row.label), row)) is not row:
-                early, late = sorted([row, other], key=lambda one: one.number)
-                problem = f"the label '{late.label}' looks like '{early.label}' in row {early.number}."
-                raise TableError(self.root, late.number, f"{problem} Write them the same, or rename one.")
+            return [row._replace(split=split) for row, split in zip(rows, splits, strict=True)], origin, False
+        share = self.test_share or TEST_SHARE
+        origin = f"The split is ours, as {self.root.name} has no split column and there is no data.test_file: "
+        return list(_with_test_images(rows, share)), f"{origin}{100 * share:g}% of each class is the test set.", True
 
     def _classes(self, splits: dict[str, list[Row]]) -> tuple[list[str], int]:
         """The names, pretraining classes first, and how many of those there are."""
@@ -172,13 +157,13 @@ class Manifest(Dataset):
         kinds: dict[str, str] = {}
         for row in splits["train"]:
             if kinds.setdefault(row.label, row.split) != row.split:
-                raise TableError(self.root, row.number, f"'{row.label}' has both pretrain and train rows. Choose one.")
+                raise TableError(row.file, row.number, f"'{row.label}' has both pretrain and train rows. Choose one.")
         for row in splits["test"] + splits["validation"]:
             if row.label not in kinds:
                 raise TableError(
-                    self.root, row.number, f"'{row.label}' has no training images. {suggest(row.label, kinds)}"
+                    row.file, row.number, f"'{row.label}' has no training images. {suggest(row.label, kinds)}"
                 )
-        names = sorted(kinds, key=lambda name: (kinds[name] != "pretrain", _meaning(name)))
+        names = sorted(sorted_labels(kinds), key=lambda name: kinds[name] != "pretrain")
         return names, list(kinds.values()).count("pretrain")
 
     def _times(self, train: list[Row]) -> np.ndarray:
@@ -191,23 +176,48 @@ class Manifest(Dataset):
         return np.array([times.get(row.number, -np.inf) for row in train])
 
 
-def _full_path(folder: str, typed: str) -> str:
-    # Path objects would take seconds for each million rows.
-    return os.path.normpath(os.path.join(folder, os.path.expanduser(typed.replace("\\", "/"))))  # noqa: PTH111, PTH118
+def _check_paths(rows: list[Row]) -> None:
+    first_rows: dict[str, Row] = {}
+    for row in rows:
+        if (first := first_rows.setdefault(row.path, row)) is not row:
+            raise TableError(row.file, row.number, f"{row.path} is in {_place(first, row)} too. Remove one.")
 
 
-def _meaning(label: str) -> tuple[int, int, str]:
-    """It also sorts labels: numbers by value, and then words."""
-    visible = "".join(filter(str.isprintable, label))
-    return (0, int(number[1]), "") if (number := WHOLE_NUMBER.fullmatch(visible)) else (1, 0, visible.casefold())
+def _check_labels(rows: list[Row]) -> None:
+    """`Cat` and `cat`, or `07` and `7`, may be one class or two."""
+    first_rows: dict[str, Row] = {}
+    for row in rows:
+        first_rows.setdefault(row.label, row)
+    spellings: dict[tuple[int, int, str], Row] = {}
+    for row in first_rows.values():
+        if (early := spellings.setdefault(meaning(row.label), row)) is not row:
+            problem = f"the label '{row.label}' looks like '{early.label}' in {_place(early, row)}."
+            remedy = "Write them the same or, if they are two classes, set data.exact_labels: true."
+            raise TableError(row.file, row.number, f"{problem} {remedy}")
 
 
-def _with_test_images(rows: list[Row]) -> Iterator[Row]:
-    """A tenth of each class, chosen by file name, so the same wherever the files are."""
+def _place(row: Row, seen_from: Row) -> str:
+    return f"row {row.number}" if row.file == seen_from.file else f"row {row.number} of {row.file.name}"
+
+
+def _folder_that_has(missing: str, folder: Path) -> Path | None:
+    """One nearby, under which the missing file's relative path exists, with an ending or without."""
+    if not Path(missing).is_relative_to(folder) or not folder.is_dir():
+        return None
+    relative = Path(missing).relative_to(folder)
+    with suppress(OSError, InputError):  # it is only a hint
+        for nearby in (*subfolders(folder), folder.parent, *subfolders(folder.parent)):
+            if (nearby / relative).is_file() or any(nearby.glob(f"{glob.escape(str(relative))}.*")):
+                return nearby
+    return None
+
+
+def _with_test_images(rows: list[Row], share: float) -> Iterator[Row]:
+    """That share of each class, chosen by file name, so the same wherever the files are."""
     classes = defaultdict(list)
     for row in rows:
         classes[row.label].append(row)
     for members in classes.values():
-        members.sort(key=lambda row: (crc32(os.fsencode(row.path.rpartition("/")[2])), row.path))
-        count = min(max(1, round(TEST_SHARE * len(members))), len(members) - 1)
+        members.sort(key=lambda row: (crc32(fsencode(row.path.rpartition("/")[2])), row.path))
+        count = min(max(1, round(share * len(members))), len(members) - 1)
         yield from (row._replace(split="test" if place < count else "train") for place, row in enumerate(members))

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mers_ray.common.wording import first_few
+from mers_ray.datasets.split_names import words
 from mers_ray.datasets.table import Table, TableError
 
 SPLITS = {
@@ -33,6 +34,7 @@ HEADER_WORDS = frozenset(
 )
 FILLER_WORDS = frozenset({"is", "in", "for", "use", "used", "or", "set", "data", "image", "img", "sample", "flag"})
 FLAG_HEADER = re.compile(r"(?:is|in|for)(train|training|test|testing|val|valid|validation)(?:set|image|img)?")
+NO_SPLIT = "add `columns: {split: null}` under `data`."
 MOST_VALUES = 20  # a column with more holds names, numbers or notes
 
 
@@ -50,7 +52,7 @@ def find_split(table: Table, labels: Sequence[str]) -> tuple[list[str], str] | N
         return None
     if len(candidates) > 1:
         titles = " and ".join(f"'{column.title}'" for column in candidates)
-        remedy = "Give the right one the header 'split', and the values train and test."
+        remedy = "Give the right one the values train and test, and name it in data.columns.split."
         raise TableError(table.path, table.header.number, f"{titles} could each be the split. {remedy}")
 
     (column,) = candidates
@@ -62,12 +64,11 @@ def find_split(table: Table, labels: Sequence[str]) -> tuple[list[str], str] | N
         example = column.values[splits.index("test")]
         return splits, f"{origin}, where '{example}' marks the test images."
     values = first_few([f"'{value}'" for value in sorted(set(column.values))])
-    other_remedy = "rename it" if _has_split_header(column) else "remove it"
     raise TableError(
         table.path,
         table.header.number,
         f"the column '{column.title}' looks like a split, but its values ({values}) do not say which images are for "
-        f"testing. Rename it to 'split', and write train or test in every row. If it is no split, {other_remedy}.",
+        f"testing. Rename it to 'split', and write train or test in every row. If it is no split, {NO_SPLIT}",
     )
 
 
@@ -94,10 +95,10 @@ def _looks_like_split(column: Column, labels: Sequence[str]) -> bool:
 
 def _has_split_header(column: Column) -> bool:
     """As in `fold`, `is_valid` or `train/test`, but not `test_result`."""
-    words = _words(column.title)
-    if words & HEADER_WORDS or FLAG_HEADER.fullmatch(_letters(column.title)):
+    title_words = words(column.title)
+    if title_words & HEADER_WORDS or FLAG_HEADER.fullmatch(_letters(column.title)):
         return True
-    telling_words = words - FILLER_WORDS
+    telling_words = title_words - FILLER_WORDS
     short_words = {"tr", "te"}  # MRI's repetition and echo times
     return bool(telling_words) and telling_words <= SPLIT_WORDS - short_words
 
@@ -105,8 +106,8 @@ def _has_split_header(column: Column) -> bool:
 def _has_split_values(column: Column) -> bool:
     """As in `Training` and `PublicTest`, or `test` in some rows and nothing in the others."""
     counts = Counter(column.values)
-    train_rows = sum(count for value, count in counts.items() if _words(value) & TRAIN_WORDS)
-    held_out_rows = sum(count for value, count in counts.items() if _words(value) & HELD_OUT_WORDS)
+    train_rows = sum(count for value, count in counts.items() if words(value) & TRAIN_WORDS)
+    held_out_rows = sum(count for value, count in counts.items() if words(value) & HELD_OUT_WORDS)
     filled_rows = len(column.values) - counts[""]
     if train_rows and held_out_rows and train_rows + held_out_rows >= filled_rows / 2:
         return True
@@ -148,7 +149,7 @@ def _check_folders(table: Table, labels: Sequence[str]) -> None:
             table.path,
             None,
             f"it has no split column, but paths such as {examples['train']} and {held_out} look like a split. "
-            "Add the column 'split', and write train or test in every row.",
+            f"Add the column 'split', and write train or test in every row. To pool them, {NO_SPLIT}",
         )
 
 
@@ -157,11 +158,6 @@ def _divides_a_class(values: Sequence[str], labels: Sequence[str]) -> bool:
     for value, label in zip(values, labels, strict=True):
         by_class[label].add(value)
     return any(len(found) > 1 for found in by_class.values())
-
-
-def _words(text: str) -> frozenset[str]:
-    """`PublicTest`, `public_test` and `PUBLIC TEST 2` all have the words `public` and `test`."""
-    return frozenset(word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", text))
 
 
 def _letters(text: str) -> str:

@@ -1,20 +1,25 @@
-"""Reading named columns from a CSV file, as spreadsheets save it."""
+"""Reading columns from a CSV file as spreadsheets save it, or from a list with spaces between its columns."""
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 from mers_ray.common.errors import InputError
+from mers_ray.data.formats import IMAGE_ENDINGS
 
 DELIMITERS = ",;\t|"
 MOST_ROWS_ABOVE_HEADER = 30
+# Between spaces, a path that comes first may have spaces of its own, as in `Real World/Bed/1.jpg 3`.
+LEADING_PATH = re.compile(rf"\s*(.*?(?:{'|'.join(map(re.escape, IMAGE_ENDINGS))}))(\s.*|$)", re.IGNORECASE)
 
 csv.field_size_limit(2**27)  # one cell of Google Landmarks lists all of a landmark's images
+
+Record = tuple[int, list[str]]  # a row's number and its cells
 
 
 class TableError(InputError):
@@ -28,19 +33,10 @@ class TableError(InputError):
         return f"{path}{f', row {row}' if row else ''}: {problem}"
 
 
-class Record(NamedTuple):
-    """A row as the file has it. A cell in quotes can make it several lines long."""
-
-    number: int
-    cells: list[str]
-    lines: list[str]
-    ends_in_quotes: bool  # the file ended before the closing quote
-
-
 @dataclass(frozen=True)
 class Header:
     delimiter: str
-    number: int
+    number: int  # 0 if the file has none
     titles: list[str]  # of all columns, as typed
     places: dict[str, int]  # of the columns that were asked for
 
@@ -56,6 +52,7 @@ def has_no_empty_cell(cells: dict[str, str]) -> bool:
 class Table:
     """`columns` has each column's accepted headers, in lower case and without separators.
 
+    `chosen` overrules them with one header each or, in a file without a header, with numbers from 1.
     `looks_like_row` tells a row that is out of place from a title above the header, or from a line of a long note.
     """
 
@@ -64,107 +61,134 @@ class Table:
     optional: Collection[str] = ()
     encoding: str = "utf-8-sig"
     looks_like_row: Callable[[dict[str, str]], bool] = has_no_empty_cell
+    chosen: Mapping[str, str | int] = field(default_factory=dict)
 
     def rows(self) -> Iterator[tuple[int, dict[str, str]]]:
         """Each row's number and cells, without space around them. Empty rows and other columns are left out."""
         for number, cells in self.whole_rows():
             yield number, self.header.named(cells)
 
-    def whole_rows(self) -> Iterator[tuple[int, list[str]]]:
+    def whole_rows(self) -> Iterator[Record]:
         """As `rows`, with a cell for every column."""
         header = self.header
         width = len(header.titles)
-        for record in self._records(header.delimiter):
-            self._check_quotes(record)
-            cells = record.cells
-            if record.number <= header.number:
-                continue
-            if any(map(str.strip, cells[width:])):
-                problem = f"it has more cells than the header. Put '{header.delimiter}' in quotes."
-                raise TableError(self.path, record.number, problem)
-            if any(map(str.strip, cells)):
-                yield record.number, cells + [""] * (width - len(cells))
+        for number, cells in self._records(header.delimiter):
+            self._check_quotes(number, cells)
+            if number > header.number:
+                if any(map(str.strip, cells[width:])):
+                    first = "header" if header.number else "first rows"
+                    problem = f"it has more cells than the {first}. Put '{header.delimiter}' in quotes."
+                    raise TableError(self.path, number, problem)
+                yield number, cells + [""] * (width - len(cells))
 
-    def rows_above_header(self) -> Iterator[tuple[int, dict[str, str]]]:
-        """Those that are not empty. Usually they hold a title."""
-        for record in islice(self._records(self.header.delimiter), self.header.number - 1):
-            if any(map(str.strip, record.cells)):
-                yield record.number, self.header.named(record.cells)
+    def rows_above_header(self) -> list[tuple[int, dict[str, str]]]:
+        """Usually they hold a title."""
+        header = self.header
+        return [
+            (number, header.named(cells)) for number, cells in self._top(header.delimiter) if number < header.number
+        ]
 
     @cached_property
     def header(self) -> Header:
-        required = [name for name in self.columns if name not in self.optional]
-        for delimiter in DELIMITERS:
-            for number, cells, _, _ in islice(self._records(delimiter), MOST_ROWS_ABOVE_HEADER + 1):
-                headers = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
-                found = {name: _places(headers, name, accepted) for name, accepted in self.columns.items()}
-                if all(found[name] for name in required):
-                    for name, places in found.items():
-                        if len(places) > 1:
-                            both = " and ".join(repr(cells[place]) for place in places)
-                            raise TableError(self.path, number, f"{both} could each be the {name}. Rename one.")
-                    titles = [cell.strip() for cell in cells]
-                    return Header(delimiter, number, titles, {name: at[0] for name, at in found.items() if at})
-        raise TableError(self.path, None, f"found no header row with the columns {' and '.join(required)}. Add one.")
+        if self.found_header is None:
+            required = " and ".join(name for name in self.columns if name not in self.optional)
+            raise TableError(self.path, None, f"found no header row with the columns {required}. Add one.")
+        return self.found_header
+
+    @cached_property
+    def found_header(self) -> Header | None:
+        if numbers := {name: number for name, number in self.chosen.items() if isinstance(number, int)}:
+            width = max(len(self.first_row[1]), *numbers.values())
+            titles = [f"number {place + 1}" for place in range(width)]
+            return Header(self._usual_delimiter, 0, titles, {name: number - 1 for name, number in numbers.items()})
+        rows = [(delimiter, record) for delimiter in DELIMITERS for record in self._top(delimiter)]
+        if self._usual_delimiter == " ":
+            rows.append((" ", self.first_row))
+        return next(filter(None, (self._as_header(delimiter, *record) for delimiter, record in rows)), None)
+
+    @cached_property
+    def first_row(self) -> Record:
+        """The first that has as many cells as most have, which a title has not."""
+        records, width = self._top(self._usual_delimiter), self._usual_width(self._usual_delimiter)
+        return next((record for record in records if len(_filled(record[1])) >= width), (1, []))
+
+    @cached_property
+    def _usual_delimiter(self) -> str:
+        """`csv.Sniffer` is misled by a title, and by the letters that all paths have in common."""
+        best = max(DELIMITERS, key=self._usual_width)
+        return best if self._usual_width(best) > 1 else " "
+
+    def _usual_width(self, delimiter: str) -> int:
+        widths = Counter(len(_filled(cells)) for _, cells in self._top(delimiter))
+        return max(widths, key=lambda width: (widths[width], width), default=0)
+
+    def _as_header(self, delimiter: str, number: int, cells: list[str]) -> Header | None:
+        titles = [cell.strip() for cell in cells]
+        found = {name: _places_of_title(titles, str(title)) for name, title in self.chosen.items()}
+        taken = {place for places in found.values() for place in places}
+        others = {place: _plain(title) for place, title in enumerate(titles) if place not in taken}
+        for name, accepted in self.columns.items():
+            own = [place for place, title in others.items() if title == name]  # it wins over the other names
+            found.setdefault(name, own or [place for place, title in others.items() if title in accepted])
+        if not all(places or (name in self.optional and name not in self.chosen) for name, places in found.items()):
+            return None
+        for name, places in found.items():
+            if len(places) > 1:
+                both = " and ".join(repr(titles[place]) for place in places)
+                remedy = f"Rename one or, in a manifest, name the right one in data.columns.{name}."
+                raise TableError(self.path, number, f"{both} could each be the {name}. {remedy}")
+        return Header(delimiter, number, titles, {name: places[0] for name, places in found.items() if places})
+
+    def _top(self, delimiter: str) -> list[Record]:
+        return list(islice(self._records(delimiter), MOST_ROWS_ABOVE_HEADER + 1))
 
     def _records(self, delimiter: str) -> Iterator[Record]:
-        number = 0
+        """Without empty rows."""
         try:
             with self.path.open(encoding=self.encoding, newline="") as file:
-                source = _RecordedLines(file)
-                reader = csv.reader(source, delimiter=delimiter, skipinitialspace=delimiter != "\t")
-                for number, cells in enumerate(reader, start=1):
-                    yield Record(number, cells, source.take(), source.has_ended)
+                rows: Iterator[list[str]] = csv.reader(file, delimiter=delimiter, skipinitialspace=delimiter != "\t")
+                if delimiter == " ":
+                    rows = map(self._split_at_spaces, file)
+                yield from (record for record in enumerate(rows, start=1) if any(map(str.strip, record[1])))
         except UnicodeError:
-            problem = f"it is not text in {self.encoding.removesuffix('-sig').upper()}. Save it as 'CSV UTF-8'."
-            raise TableError(self.path, None, problem) from None
+            name = self.encoding.removesuffix("-sig").upper()
+            raise TableError(self.path, None, f"it is not text in {name}. Save it as 'CSV UTF-8'.") from None
         except csv.Error as error:
-            raise TableError(self.path, number + 1, f"{error}.") from None
+            raise TableError(self.path, None, f"{error}.") from None
         except OSError as error:
             raise TableError(self.path, None, f"{error.strerror}.") from None
 
-    def _check_quotes(self, record: Record) -> None:
-        """A quote that is left open takes all that follows into its cell, up to the next quote in the file."""
-        remedy = "Close the quote, or remove it."
-        if record.ends_in_quotes:
-            raise TableError(self.path, record.number, f'a cell opens a quote (") that is never closed. {remedy}')
-        if len(record.lines) == 1:
-            return
-        # One of the lines is the row itself. In the header, none is.
-        own_lines = 0 if record.number <= self.header.number else 1
-        if sum(map(self._is_row_by_itself, record.lines)) > own_lines:
-            swallowed = "the next line" if len(record.lines) == 2 else f"the next {len(record.lines) - 1:,} lines"
-            problem = f'a cell opens a quote (") that is not closed in its row, and so takes in {swallowed}.'
-            raise TableError(self.path, record.number, f"{problem} {remedy}")
+    def _split_at_spaces(self, line: str) -> list[str]:
+        place = self.chosen.get("path")
+        may_lead = '"' not in line and not (isinstance(place, int) and place > 1)
+        path = LEADING_PATH.match(line) if may_lead else None
+        rest = next(
+            csv.reader([(path[2] if path else line).replace("\t", " ").strip()], delimiter=" ", skipinitialspace=True),
+            [],
+        )
+        return [path[1], *rest] if path else rest
 
-    def _is_row_by_itself(self, line: str) -> bool:
+    def _check_quotes(self, number: int, cells: list[str]) -> None:
+        """A quote that is left open takes the rows that follow into its cell, up to the next quote in the file."""
         delimiter = self.header.delimiter
-        with_quotes = next(csv.reader([line], delimiter=delimiter, skipinitialspace=delimiter != "\t"))
-        without_quotes = line.replace('"', "").split(delimiter)
-        return any(self.looks_like_row(self.header.named(cells)) for cells in (with_quotes, without_quotes))
+        if len(lines := delimiter.join(cells).splitlines()) > 1:
+            rows = sum(self.looks_like_row(self.header.named(line.replace('"', "").split(delimiter))) for line in lines)
+            if rows > (1 if number > self.header.number else 0):  # one is the row itself
+                problem = (
+                    f'a cell opens a quote (") that is not closed in its row, and so takes in {len(lines) - 1:,} more.'
+                )
+                raise TableError(self.path, number, f"{problem} Close the quote, or remove it.")
 
 
-class _RecordedLines:
-    """A file's lines, for `csv.reader`, which does not tell from which of them it has made a row."""
-
-    def __init__(self, lines: Iterator[str]) -> None:
-        self._lines = lines
-        self._given: list[str] = []
-        self.has_ended = False
-
-    def __iter__(self) -> Iterator[str]:
-        for line in self._lines:
-            self._given.append(line)
-            yield line
-        self.has_ended = True
-
-    def take(self) -> list[str]:
-        """The lines that were read since the last call."""
-        given, self._given = self._given, []
-        return given
+def _filled(cells: list[str]) -> list[str]:
+    """Without the empty cells at the end."""
+    return cells[: max((place + 1 for place, cell in enumerate(cells) if cell.strip()), default=0)]
 
 
-def _places(headers: list[str], name: str, accepted: Collection[str]) -> list[int]:
-    """A column's own name wins over its other names."""
-    own = [place for place, header in enumerate(headers) if header == name]
-    return own or [place for place, header in enumerate(headers) if header in accepted]
+def _plain(title: str) -> str:
+    return re.sub(r"[\W_]", "", title.lower())
+
+
+def _places_of_title(titles: list[str], wanted: str) -> list[int]:
+    exact = [place for place, title in enumerate(titles) if title == wanted]
+    return exact or [place for place, title in enumerate(titles) if _plain(title) == _plain(wanted)]

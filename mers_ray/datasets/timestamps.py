@@ -14,7 +14,7 @@ from mers_ray.datasets.table import TableError
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
 GROUPED_OR_ROUNDED = re.compile(r"[+-]?(\d{1,3}([.,'’\s]\d{3})+([.,]\d+)?|\d([.,]\d+)?[eE]\+?\d+)")
-NUMERIC_DATE = re.compile(r"(\d{1,4})([-/.])\s?(\d{1,2})\2\s?(\d{1,4})\.?(?:[,T\s]+(.+))?")
+NUMERIC_DATE = re.compile(r"(\d{1,4})([-/.])\s?(\d{1,2})\2\s?(\d{1,4})\.?(?:[,T\s]+|$)")
 EXIF_DATE = re.compile(r"^(\d{4}):(\d\d):(\d\d)")
 # Whatever comes out differently under these two was not in the text.
 DEFAULTS = datetime(2000, 1, 1), datetime(2004, 3, 2)
@@ -70,27 +70,25 @@ def _dates(path: Path, rows: Mapping[str, int], date_order: str | None) -> dict[
 
 def _readings(text: str) -> Readings:
     text = EXIF_DATE.sub(r"\1-\2-\3", " ".join(text.split()))
-    with suppress(ValueError):
-        return dict.fromkeys(DATE_ORDERS, datetime.fromisoformat(text))
-    if match := NUMERIC_DATE.fullmatch(text):
-        numbers, clock = match.group(1, 3, 4), match[5]
-        dates = {order: _numeric(numbers, "ymd" if len(numbers[0]) == 4 else order, clock) for order in DATE_ORDERS}
-        return {order: date for order, date in dates.items() if date}
-    # Only a month's name keeps dateutil from guessing the order.
-    if any(map(parser.parserinfo().month, re.findall(r"[A-Za-z]+", text))):
+    readings = {}
+    for order in DATE_ORDERS:
         with suppress(ValueError, OverflowError):
-            first, second = (parser.parse(text, default=default, tzinfos=_offset) for default in DEFAULTS)
-            return dict.fromkeys(DATE_ORDERS, first) if first == second else {}
-    return {}
+            readings[order] = _read(text, order)
+    return readings
 
 
-def _numeric(numbers: Sequence[str], order: str, clock: str | None) -> datetime | None:
-    year, month, day = (numbers[order.index(part)] for part in "ymd")
-    with suppress(ValueError, OverflowError):
-        date = datetime.strptime(f"{year} {month} {day}", "%y %m %d" if len(year) == 2 else "%Y %m %d")
-        moment = parser.parse(clock, default=date, tzinfos=_offset) if clock else date
-        return moment if moment.date() == date.date() else None
-    return None
+def _read(text: str, order: str) -> datetime:
+    with suppress(ValueError):
+        return datetime.fromisoformat(text)
+    if match := NUMERIC_DATE.match(text):  # dateutil would swap a day and a month that do not fit
+        parts = dict(zip("ymd" if len(match[1]) == 4 else order, match.group(1, 3, 4), strict=True))
+        year = "%y" if len(parts["y"]) == 2 else "%Y"
+        day = datetime.strptime("{y} {m} {d}".format(**parts), f"{year} %m %d")
+        text = f"{day:%d %b %Y} {text[match.end() :]}"
+    first, second = (parser.parse(text, default=default, tzinfos=_offset) for default in DEFAULTS)
+    if first != second or not re.search("[A-Za-z]{3}", text):  # only a month's name settles the order
+        raise ValueError("it is not a whole date")
+    return first
 
 
 def _offset(name: str | None, offset: int | None) -> int | None:

@@ -5,13 +5,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from rich.console import Console
 from rich.filesize import decimal
 
-from mers_ray.cli.overview import print_plan
+from mers_ray.cli.command import make_folder
+from mers_ray.cli.overview import print_episodes, print_plan
 from mers_ray.cli.terminal import duration, make_console
 from mers_ray.common.hardware import Hardware
 from mers_ray.common.wording import counted
 from mers_ray.config.planner import Plan
+from mers_ray.data.contact_sheet import MOST_CLASSES, TEST_TILES, TRAIN_TILES, contact_sheet
+from mers_ray.data.scenario import Scenario
 from mers_ray.driver.search.cells import make_cells
 from mers_ray.driver.search.stored import open_searches
 from mers_ray.driver.tuning import describe_searches, print_outdated_searches
@@ -26,8 +30,10 @@ from mers_ray.results.forms import shown_runs
 from mers_ray.store.folder import Store
 
 
-def dry_run(plan: Plan, machines: Sequence[Hardware], out: Path, as_json: bool, with_timing: bool) -> None:
-    """Only `with_timing` needs the data, and downloads it."""
+def dry_run(
+    plan: Plan, machines: Sequence[Hardware], out: Path, as_json: bool, with_timing: bool, sheet_file: Path | None
+) -> None:
+    """Only `with_timing` and a contact sheet need the data, and download it."""
     check(plan, plan.runs)
     store = Store(out)
     if plan.sweep.search:
@@ -39,7 +45,7 @@ def dry_run(plan: Plan, machines: Sequence[Hardware], out: Path, as_json: bool, 
             print_outdated_searches(make_console(), store, searches.values())
         found = {cell: search.record.winner.values for cell, search in searches.items() if search.record.winner}
         plan = replace(plan, runs=[run for cell in cells for run in cell.final_runs(found.get(cell, {}))])
-    with_data = plan.runs if with_timing else runs_with_data(plan)
+    with_data = plan.runs if with_timing or sheet_file else runs_with_data(plan)
     jobs, present = stored_jobs(plan, store, with_data), set(map(id, with_data))
     without_data = [run for run in plan.runs if id(run) not in present]
     status = read_status(store, jobs, shown_runs(out / plan.sweep.name))
@@ -56,6 +62,9 @@ def dry_run(plan: Plan, machines: Sequence[Hardware], out: Path, as_json: bool, 
     footprints += [Footprint()] * len(without_data)
     slots = slots_for([room_for(one, plan.resources) for one in footprints], plan.resources)
     print_plan(console, plan, machines, out, jobs, status, slots, without_data)
+    print_episodes(console, jobs)
+    if sheet_file:
+        _save_contact_sheet(console, next(iter(jobs)).scenario, sheet_file)
     start = "pretraining" if all(run.config.data.pretrain_classes for run in plan.runs) else "first episode"
     savings = []
     if runs > sharing.starts:
@@ -78,3 +87,10 @@ def dry_run(plan: Plan, machines: Sequence[Hardware], out: Path, as_json: bool, 
         console.print(
             f"Disk: about {decimal(ahead.kept_bytes)}, and {decimal(at_once * ahead.working_bytes)} more while it runs."
         )
+
+
+def _save_contact_sheet(console: Console, scenario: Scenario, file: Path) -> None:
+    make_folder(file.parent, "--contact-sheet")
+    contact_sheet(scenario).save(file)
+    classes = f"the first {MOST_CLASSES} classes" if len(scenario.class_names) > MOST_CLASSES else "each class"
+    console.print(f"{file} shows up to {TRAIN_TILES} training images and then {TEST_TILES} test images of {classes}.")

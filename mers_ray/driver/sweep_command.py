@@ -27,7 +27,7 @@ def plan_and_run(arguments: argparse.Namespace) -> int:
                 machines = cluster_hardware()
         plan = make_plan(sweep, machines)
         if arguments.dry_run or arguments.estimate:
-            dry_run(plan, machines, arguments.out, arguments.json, arguments.estimate)
+            dry_run(plan, machines, arguments.out, arguments.json, arguments.estimate, arguments.contact_sheet)
             return FINISHED
         options = Options(arguments.out, bool(arguments.address), read_revision(arguments), arguments.retry_diverged)
         return run_sweep(plan, machines, options)

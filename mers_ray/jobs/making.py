@@ -13,7 +13,8 @@ from mers_ray.config.planner import Plan, PlannedRun, located
 from mers_ray.config.plugins import load_plugins
 from mers_ray.config.resolve import resolve
 from mers_ray.data.base import Dataset
-from mers_ray.data.decoded import Decoded, open_decoded, source_key
+from mers_ray.data.cache import open_decoded, source_key
+from mers_ray.data.decoded import Decoded, read_decoded
 from mers_ray.data.scenario import PRETRAINING, Scenario, scenario_key
 from mers_ray.identity.files import HashedFile, look_again
 from mers_ray.jobs.checks import check_against_data, check_pretrained_head, try_model
@@ -27,13 +28,15 @@ def make_jobs(plan: Plan, runs: Sequence[PlannedRun] | None = None) -> dict[Job,
     decoded: dict[str, Decoded] = {}
     scenarios: dict[tuple[str, int], Scenario] = {}
     jobs: dict[str, tuple[Job, PlannedRun]] = {}
-    for run in plan.runs if runs is None else runs:
+    runs = plan.runs if runs is None else runs
+    datasets = {id(run.config.data): run.config.data for run in runs}.values()
+    for run in runs:
         data, seed = run.config.data, run.config.seed
         key = scenario_key(data, seed)
         if key not in scenarios:
             with located(plan.sweep, run.entries):
                 if (source := source_key(data)) not in decoded:
-                    decoded[source] = _open(data)
+                    decoded[source] = _open(data, [other for other in datasets if source_key(other) == source])
                 scenarios[key] = Scenario(data, decoded[source], seed)
         job = Job(run.config, scenarios[key])
         with located(plan.sweep, run.entries):
@@ -104,7 +107,9 @@ class JobSpec:
         look_again(self.files)
         load_plugins_once(self.plugins)
         config, _ = resolve(flatten_all(self.settings, Origin("", "", Path())), bf16=False)
-        job = Job(config, Scenario(config.data, open_decoded(config.data, self.data_key), config.seed))
+        # By the key that the planner found, so as not to look at the source files again.
+        decoded = read_decoded(self.data_key) or open_decoded(config.data)
+        job = Job(config, Scenario(config.data, decoded, config.seed))
         if job.run_id != self.run_id:
             raise ChangedError
         return job
@@ -117,9 +122,9 @@ def spec_of(job: Job, plan: Plan) -> JobSpec:
 load_plugins_once = cache(load_plugins)
 
 
-def _open(data: Dataset) -> Decoded:
+def _open(data: Dataset, others: list[Dataset]) -> Decoded:
     try:
-        return open_decoded(data)
+        return open_decoded(data, others)
     except InputError:
         raise
     except Exception as error:

@@ -7,7 +7,8 @@ import numpy as np
 
 from mers_ray.common.randomness import stream
 from mers_ray.data.base import Dataset
-from mers_ray.data.decoded import Decoded, Split, source_key
+from mers_ray.data.cache import source_key
+from mers_ray.data.decoded import Decoded, Split
 from mers_ray.data.decoding import HASH_BYTES
 from mers_ray.data.scenario import Scenario, scenario_key
 from mers_ray.jobs.job import Job

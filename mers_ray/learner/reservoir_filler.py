@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mers_ray.data.scenario import by_class
+from mers_ray.data.positions import by_class
 from mers_ray.learner.buffer import Buffer
 from mers_ray.learner.learner import Learner
 from mers_ray.store.records import EpisodeRecord

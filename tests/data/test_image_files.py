@@ -1,17 +1,18 @@
 """Image files give the right pixels, and none is left out without a word."""
 
-import json
+import io
 import shutil
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
+from torchvision.datasets.folder import pil_loader
 
 from mers_ray import InputError
-from mers_ray.data.base import cache_folder
-from mers_ray.data.decoded import open_decoded, source_key
+from mers_ray.data.cache import open_decoded
 from mers_ray.datasets.folder import Folder
 from tests.support import write_image_folder
 
@@ -94,15 +95,6 @@ def test_decoding_that_carries_on_keeps_to_one_scale(tmp_path):
     assert brightness(Folder(root=tmp_path)) == ([62], [255, 50])
 
 
-def test_images_that_an_earlier_release_decoded_are_not_served(tmp_path):
-    misread = open_decoded(Folder(root=write_deep(tmp_path / "dark", [15], [7], dtype=np.uint8)))
-    dataset = Folder(root=write_deep(tmp_path / "deep", [4095], [2047]))
-    open_decoded(dataset)
-    index = cache_folder() / "decoded" / f"{source_key(dataset)}.json"
-    index.write_text(json.dumps({"format": 2, "files": json.loads(index.read_text())["files"], "key": misread.key}))
-    assert brightness(dataset) == ([255], [127])
-
-
 @pytest.mark.parametrize("ending", ["jpg", "png", "webp", "tiff"])
 @pytest.mark.parametrize("orientation", [3, 6, 8])
 def test_the_size_is_taken_after_the_exif_turn(orientation, ending, tmp_path):
@@ -162,3 +154,79 @@ def test_other_files_change_nothing(tmp_path):
         (folder / name).write_text("BM is how a bitmap starts, too")
     (folder / "0.dcm").write_bytes(DICOM)
     assert open_decoded(Folder(root=tmp_path)).key == before
+
+
+def test_all_broken_files_are_named_at_once(tmp_path):
+    root = write_image_folder(tmp_path, train=8)
+    broken = [root / "train/ant/1.png", root / "train/dog/7.png", root / "test/bee/0.png"]
+    for path in broken:
+        path.write_bytes(path.read_bytes()[:60])
+    with pytest.raises(InputError, match="cannot read 3 files") as error:
+        open_decoded(Folder(root=root))
+    assert [line.split()[0] for line in str(error.value).splitlines()[1:]] == list(map(str, broken))
+
+    for path in root.glob("train/*/*"):
+        path.write_bytes(b"")
+    with pytest.raises(InputError, match=r"and 13 more. All are listed in ") as error:
+        open_decoded(Folder(root=root))
+    assert len(Path(str(error.value).rpartition(" in ")[2]).read_text().splitlines()) == 33
+
+
+def jpeg_with_a_mistyped_tag(image):
+    """To be turned clockwise. Its resolution should be a fraction, and is text."""
+    entries = struct.pack(">HHIHH", 0x0112, 3, 1, 6, 0) + struct.pack(">HHI4s", 0x011A, 2, 3, b"72")
+    exif = b"Exif\0\0MM\0*" + struct.pack(">IH", 8, 2) + entries + bytes(4)
+    image.rotate(90).save(content := io.BytesIO(), "JPEG", exif=exif, quality=100)
+    return content.getvalue()
+
+
+def png_with(image, wrong_checksum=False, **options):
+    image.save(content := io.BytesIO(), "PNG", **options)
+    return content.getvalue().replace(b"hello", b"jello") if wrong_checksum else content.getvalue()
+
+
+def note(text):
+    (info := PngImagePlugin.PngInfo()).add_text("note", text, zip=len(text) > 100)
+    return info
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        jpeg_with_a_mistyped_tag,
+        lambda image: png_with(image, pnginfo=note("x" * 2**21)),
+        lambda image: png_with(image, icc_profile=bytes(2**21)),
+        lambda image: png_with(image, wrong_checksum=True, pnginfo=note("hello")),
+        lambda image: png_with(image, exif=b"Exif\0\0not at all"),
+    ],
+    ids=["mistyped_exif", "outsize_text", "outsize_profile", "wrong_checksum", "no_exif_at_all"],
+)
+def test_sound_pixels_are_read_whatever_the_metadata(content, tmp_path):
+    pixels = np.tile(np.arange(0, 256, 32, dtype=np.uint8), (8, 1))
+    (write_image_folder(tmp_path, ["ant"], train=1) / "train/ant/0.png").write_bytes(content(Image.fromarray(pixels)))
+    assert np.abs(open_decoded(Folder(root=tmp_path)).train.images[0, :, :, 0].astype(int) - pixels).max() < 3
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["JPEG", "WEBP", "PNG", "GIF", "TIFF"])
+def test_whatever_torchvision_reads_is_read(kind, tmp_path):
+    """Files with a few bytes changed at random. Most of their bytes are metadata."""
+    rng, exif, root = np.random.default_rng(0), Image.Exif(), write_image_folder(tmp_path, ["ant"], train=0)
+    exif.update({0x0112: 6, 0x010F: "a maker", 0x011A: 72.0, 0x0132: "2024:01:01 10:00:00"})
+    frames = [Image.new("RGB", (8, 8), (value, 0, 0)) for value in (10, 200)]
+    more_frames = {"save_all": True, "append_images": frames[1:]} if kind in ("GIF", "TIFF") else {}
+    frames[0].save(sound := io.BytesIO(), kind, exif=exif, **more_frames)
+    readable = 0
+    for number in range(200):
+        content = np.frombuffer(sound.getvalue(), np.uint8).copy()
+        content[rng.integers(min(len(content), 250), size=2)] = rng.integers(32, size=2)
+        (path := root / "train" / "ant" / f"{number}.jpg").write_bytes(content)
+        try:
+            with Image.open(path) as image:
+                is_small = max(image.size) < 100
+            readable += is_small and bool(pil_loader(path))
+        except Exception:
+            is_small = False
+        if not is_small:
+            path.unlink()
+    assert len(open_decoded(Folder(root=root, image_size=8)).train.labels) == readable > 0

@@ -9,12 +9,11 @@ import torchvision
 from PIL import Image
 
 from mers_ray import InputError
-from mers_ray.data.decoded import open_decoded
+from mers_ray.data.cache import open_decoded
 from mers_ray.datasets.cifar import Cifar10, Cifar100
 from mers_ray.datasets.digits import Digits
 from mers_ray.datasets.fashion_mnist import DEBIAN_COPY, FashionMnist
 from mers_ray.datasets.folder import Folder
-from mers_ray.datasets.tinyimagenet import TinyImageNet
 from mers_ray.results.metrics import final_metrics
 from tests.support import finish, job_of, require, write_image_folder
 
@@ -65,23 +64,6 @@ def test_cifar_in_the_official_layout(cls, classes, tmp_path, monkeypatch):
         open_decoded(cls(root=tmp_path))
 
 
-def test_tinyimagenet_in_the_official_layout(tmp_path):
-    root, shades = tmp_path / "tiny-imagenet-200", {"n02": 200, "n01": 50}
-    (root / "val" / "images").mkdir(parents=True)
-    lines = []
-    for number, (wnid, shade) in enumerate(shades.items()):
-        (root / "train" / wnid / "images").mkdir(parents=True)
-        (root / "train" / wnid / f"{wnid}_boxes.txt").write_text("boxes")
-        Image.new("L", (64, 64), shade).save(root / "train" / wnid / "images" / f"{wnid}_0.JPEG")
-        Image.new("RGB", (64, 64), (shade,) * 3).save(root / "val" / "images" / f"val_{number}.JPEG")
-        lines.append(f"val_{number}.JPEG\t{wnid}\t0\t0\t63\t63\r\n")
-    (root / "val" / "val_annotations.txt").write_text("".join(lines))
-    decoded = open_decoded(TinyImageNet(root=tmp_path))
-    assert decoded.class_names == ["n01", "n02"]
-    for split in decoded.train, decoded.test:
-        assert (split.labels.tolist(), split.images[:, 0, 0].tolist()) == ([0, 1], [[50] * 3, [200] * 3])
-
-
 def test_real_fashion_mnist(tmp_path):
     require(DEBIAN_COPY.is_dir(), "Debian's dataset-fashion-mnist")
     decoded = open_decoded(FashionMnist(name="fashion_mnist"))
@@ -121,8 +103,6 @@ def test_a_folder_of_photographs_as_people_have_them(tmp_path):
         (lambda root: (root / "test/cat/IMG_1.HEIC").write_bytes(b"x"), r"cannot read .*IMG_1\.HEIC"),
         (lambda root: shutil.rmtree(root / "test/cat"), "no test images for the class 'cat'"),
         (lambda root: (root / "test/eel").mkdir(), "no training images for the class 'eel'"),
-        (lambda root: shutil.copy(root / "test/cat/0.png", root / "test"), r"0\.png is in no class folder"),
-        (lambda root: shutil.rmtree(root / "test"), "has no folder 'test'"),
         (shutil.rmtree, "there is no folder"),
     ],
 )
@@ -133,11 +113,12 @@ def test_a_broken_folder_is_named(damage, message, tmp_path):
 
 
 def test_images_are_decoded_once_and_again_when_a_file_changes(tmp_path, monkeypatch):
-    root, loads = write_image_folder(tmp_path / "images"), []
+    root = write_image_folder(tmp_path / "images")
     Image.new("RGB", (8, 8), RED).save(path := root / "train" / "ant" / "0.bmp")
-    monkeypatch.setattr(Folder, "load", lambda self, real=Folder.load: loads.append(1) or real(self))
-    assert open_decoded(Folder(root=root)).key == open_decoded(Folder(root=root, episodes=2)).key
-    assert len(loads) == 1
+    key = open_decoded(Folder(root=root)).key
+    with monkeypatch.context() as patch:
+        patch.delattr(Image, "open")
+        assert open_decoded(Folder(root=root, episodes=2)).key == open_decoded(Folder(root=root, classes=2)).key == key
     before = path.stat()
     Image.new("RGB", (8, 8), BLUE).save(path)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))

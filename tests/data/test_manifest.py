@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from mers_ray import InputError
-from mers_ray.data.decoded import open_decoded
+from mers_ray.data.cache import open_decoded
 from mers_ray.data.scenario import Scenario
 from mers_ray.datasets.manifest import Manifest
 from mers_ray.datasets.timestamps import parse_times
@@ -96,7 +96,7 @@ AMBIGUOUS = {"2024-03-14": "03/04/2024", "2024-01-15": "01/01/2024", "2024-02-13
         ({"2024-03-14": "14/03/2024", "2024-02-13": "02/13/2024"}, "row 4: '02/13/2024' does not fit .* in row 2"),
         (AMBIGUOUS, "row 2: '03/04/2024' could be 4 March 2024 or 3 April 2024"),
         ({"2.png,cat": "2.png,cat, black"}, "row 4: it has more cells than the header"),
-        ({"path,label,split,timestamp\n": ""}, "found no header row with the columns path and label"),
+        ({"path,label,split,timestamp\n": ""}, "row 1: it has no header, .* `columns: {path: 1, label: 2}`"),
     ],
 )
 def test_a_fault_is_named_by_row(changes, message, load):
@@ -144,4 +144,4 @@ def test_decoding_carries_on_after_an_unreadable_file(load, tmp_path, monkeypatc
     opened = []
     monkeypatch.setattr(Image, "open", lambda path, real=Image.open: opened.append(Path(path).stem) or real(path))
     assert story(load(CLEAN, image_size=8))[0] == [[(1, "café")], [(2, "cat")], [(0, "cat")], [(3, "café")]]
-    assert opened == ["3", "4", "5"]
+    assert opened == ["3"]

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from mers_ray import InputError
-from mers_ray.data.decoded import open_decoded
+from mers_ray.data.cache import open_decoded
 from mers_ray.datasets.manifest import Manifest
 
 # Each image's brightness is its number. Even numbers are cats, and the last 8 are the user's test images.

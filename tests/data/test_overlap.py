@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from mers_ray import InputError
-from mers_ray.data.decoded import open_decoded
+from mers_ray.data.cache import open_decoded
 from mers_ray.data.scenario import Scenario
 from mers_ray.datasets.folder import Folder
 from tests.support import BUDGETED, job_of, write_image_folder

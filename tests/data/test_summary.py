@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 
 from mers_ray.data.base import cache_folder
-from mers_ray.data.decoded import open_decoded, source_key
+from mers_ray.data.cache import open_decoded, source_key
 from mers_ray.data.scenario import Scenario
 from mers_ray.data.summary import describe_data
 from mers_ray.datasets.digits import Digits
@@ -44,18 +44,18 @@ def test_a_folder_with_all_that_can_be_skipped(tmp_path):
     expected = [
         "Found 26 training images and 13 test images in 4 classes, read at 8×8 pixels.",
         f"The split is from the folders train/ and test/ in {root}.",
-        "The 16-bit images use 12 bits, so the value 4,095 is read as white.",
-        "Skipped all but the first frame of 1 file with several frames or pages.",
-        "Skipped 1 folder beside the two splits: val/.",
+        "Skipped 1 folder that no split uses: val/.",
         f"Skipped 3 files that are not images (2 .txt, 1 without an ending), such as {root}/train/README.",
         f"Skipped 1 original with a readable image of the same name, such as {root}/train/ant/2.dcm.",
         f"Skipped 1 hidden file or folder, such as {root}/train/bee/.DS_Store.",
+        "The 16-bit images use 12 bits, so the value 4,095 is read as white.",
+        "Skipped all but the first frame of 1 file with several frames or pages.",
         "1 of the 13 test images is also among the training images.",
     ]
     assert summary(dataset) == expected
 
     # The count of skipped files is up to date, although the images now come from the cache.
-    index = cache_folder() / "decoded" / f"{source_key(dataset)}.json"
+    index = cache_folder() / "decoded" / f"{source_key(dataset)}.subsets"
     written_at = index.stat().st_mtime_ns
     (root / "train/bee/.DS_Store").unlink()
     assert summary(dataset) == [sentence for sentence in expected if "hidden" not in sentence]
@@ -71,7 +71,8 @@ def test_where_a_manifest_has_its_split_from(tmp_path):
         return summary(Manifest(root=tmp_path / "list.csv", episodes=2))
 
     assert summary_of("Insects\npath,label,notes", {"": "fine"})[1:] == [
-        "The split is ours, as list.csv has no split column: a tenth of each class is the test set.",
+        "The split is ours, as list.csv has no split column and there is no data.test_file: "
+        "10% of each class is the test set.",
         "Skipped 1 row above the header of list.csv.",
     ]
     assert summary_of("path,label,is_train", {"": "1", "0": "0"})[1:] == [

@@ -1,0 +1,141 @@
+"""What a data set's `load` has returned, checked and in one form."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mers_ray.common.errors import SettingError
+from mers_ray.data.arrays import ArrayError, as_array, as_uint8
+from mers_ray.data.base import TEST_SHARE, Dataset, Splits
+from mers_ray.data.class_names import sorted_labels
+from mers_ray.data.opening import ImageFile
+
+SPLITS = ("train", "test", "validation")
+
+
+@dataclass(frozen=True)
+class Labelled:
+    images: np.ndarray | list[ImageFile]  # uint8, N × height × width × channels, or files that are not opened yet
+    labels: np.ndarray
+    times: np.ndarray | None = None
+
+    def take(self, is_taken: np.ndarray) -> "Labelled":
+        if is_taken.all():
+            return self
+        rows = np.flatnonzero(is_taken)
+        images = [self.images[row] for row in rows] if isinstance(self.images, list) else self.images[rows]
+        return Labelled(images, self.labels[rows], None if self.times is None else self.times[rows])
+
+
+@dataclass(frozen=True)
+class Loaded:
+    splits: dict[str, Labelled]  # each of SPLITS
+    class_names: list[str]
+    pretrain_classes: int
+    test_share: float  # that has yet to be held out, or 0 if there is a test set
+    split_origin: str
+    notes: list[str]
+
+    @property
+    def files(self) -> list[ImageFile]:
+        """Empty if the images are in memory."""
+        return [file for split in self.splits.values() if isinstance(split.images, list) for file in split.images]
+
+    @property
+    def lists_files(self) -> bool:
+        return isinstance(self.splits["train"].images, list)
+
+
+def load(dataset: Dataset) -> Loaded:
+    given = dataset.load()
+    if not isinstance(given, Splits):
+        problem = f"'{dataset.name}' gave a {type(given).__name__}. Its load() must return mers_ray.Splits."
+        raise SettingError("data.name", problem)
+    try:
+        splits, names = _checked(given, dataset.image_size)
+    except ArrayError as error:
+        raise SettingError("data.name", f"'{dataset.name}' gave {error}") from None
+
+    origin, notes, test_share = given.split_origin, list(given.notes), 0.0
+    if given.test_images is None:
+        test_share = given.test_share or TEST_SHARE
+        held_out = f"The split is ours: {100 * test_share:g}% of each class is the test set, chosen by content."
+        origin = f"{origin or f'{dataset.name!r} has no test set.'} {held_out}"
+    elif given.test_share:
+        notes.append("data.test_share changes nothing, since the data has a test set.")
+    return Loaded(splits, names, given.pretrain_classes, test_share, origin, notes)
+
+
+def _checked(given: Splits, side: int | None) -> tuple[dict[str, Labelled], list[str]]:
+    images = {name: getattr(given, f"{name}_images") for name in SPLITS}
+    images = {name: of_split for name, of_split in images.items() if of_split is not None and len(of_split)}
+    if "train" not in images:
+        raise ArrayError("no training images.")
+    labels = {name: _one_for_each(name, getattr(given, f"{name}_labels"), len(images[name])) for name in images}
+    names, labels = _numbered(labels, given.class_names)
+    if _are_files(images["train"]):
+        images = {name: list(map(_as_file, of_split)) for name, of_split in images.items()}
+    else:
+        images = as_uint8(images, side)
+    times = None if given.train_times is None else as_array(given.train_times)
+    if times is not None and times.size != len(labels["train"]):
+        raise ArrayError(f"times of shape {times.shape}. They must have the shape {labels['train'].shape}.")
+
+    splits = dict.fromkeys(SPLITS, Labelled(images["train"][:0], labels["train"][:0]))
+    for name in images:
+        splits[name] = Labelled(
+            images[name], labels[name], times.ravel() if times is not None and name == "train" else None
+        )
+    return splits, names
+
+
+def _are_files(images: Any) -> bool:
+    return isinstance(next(iter(images)), str | os.PathLike)
+
+
+def _as_file(file: Any) -> ImageFile:
+    return str(file) if isinstance(file, str | Path) else file
+
+
+def _one_for_each(split: str, given: Any, count: int) -> np.ndarray:
+    labels = as_array(given)
+    if labels.shape in ((count,), (count, 1)):
+        return labels.reshape(count)
+    is_one_hot = labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()
+    if is_one_hot and len(labels) == count:
+        return labels.argmax(axis=1)
+    raise ArrayError(
+        f"{split} labels of shape {labels.shape}. Each image must have exactly one class, so the shape must be "
+        f"({count},), or ({count}, classes) with a single 1 in each row."
+    )
+
+
+def _numbered(labels: dict[str, np.ndarray], class_names: Any) -> tuple[list[str], dict[str, np.ndarray]]:
+    """The classes' names, and each label as a position among them."""
+    distinct = {name: np.unique(values, return_inverse=True) for name, values in labels.items()}
+    values = [value for found, _ in distinct.values() for value in found.tolist()]
+    if class_names is None:
+        if odd := [value for value in values if isinstance(value, float) and not value.is_integer()]:
+            raise ArrayError(f"the label {odd[0]}. Labels must be whole numbers or text.")
+        names = sorted_labels(set(map(_as_name, values)))
+        by_name = {name: position for position, name in enumerate(names)}
+        positions = {value: by_name[_as_name(value)] for value in values}
+    else:
+        names = [str(name) for name in class_names]
+        positions = {key: position for position, name in enumerate(names) for key in (name, position)}
+        if unknown := [value for value in values if value not in positions]:
+            wanted = f"Each image must have one label from 0 to {len(names) - 1}, or one of the class names."
+            raise ArrayError(f"the label {unknown[0]!r}. {wanted}")
+    numbered = {}
+    for name, (found, inverse) in distinct.items():
+        numbered[name] = np.array([positions[value] for value in found.tolist()], dtype=np.int64)[inverse]
+    return names, numbered
+
+
+def _as_name(value: Any) -> str:
+    if isinstance(value, bytes):
+        return value.decode()
+    return str(int(value) if isinstance(value, float) else value)
