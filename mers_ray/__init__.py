@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from mers_ray.embeddings.base import Embedding, EmbeddingContext
     from mers_ray.embeddings.self_supervised import SelfSupervised
     from mers_ray.learner.buffer_policies import BufferPolicy
+    from mers_ray.learner.codecs import Codec
     from mers_ray.learner.metrics import Evaluation, Metric
     from mers_ray.methods.base import Method
     from mers_ray.methods.inputs import Batch, Episode, Step
@@ -30,6 +31,7 @@ __all__ = [
     "Batch",
     "BufferPolicy",
     "Candidates",
+    "Codec",
     "Correction",
     "CropAndFlip",
     "Dataset",
@@ -61,6 +63,7 @@ _MODULES = {
     "Batch": "methods.inputs",
     "BufferPolicy": "learner.buffer_policies",
     "Candidates": "selectors.base",
+    "Codec": "learner.codecs",
     "Correction": "budgeted.corrections",
     "CropAndFlip": "training.augmentation",
     "Dataset": "data.base",

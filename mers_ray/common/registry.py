@@ -23,6 +23,7 @@ BUILT_IN_MODULES = {  # by section. Of a package, every module is imported
     "train.schedule": "mers_ray.training.schedules",
     "train.augmentation": "mers_ray.training.stronger_augmentation",
     "buffer_policy": "mers_ray.learner.buffer_policies",
+    "codec": "mers_ray.learner.codecs",
     "metrics": "mers_ray.learner.metrics",
 }
 # A plug-in cannot have these names. Any built-in that came later gives way to a plug-in of its name, so that an
@@ -39,6 +40,7 @@ RESERVED_NAMES = {
     "train.schedule": "linear step",
     "train.augmentation": "crop_and_flip",
     "buffer_policy": "balanced",
+    "codec": "raw",
 }
 
 

@@ -3,8 +3,11 @@
 from mers_ray.budgeted.corrections import Fitted
 from mers_ray.common.errors import SettingError
 from mers_ray.data.scenario import Scenario
+from mers_ray.learner.buffer_plan import BufferPlan
+from mers_ray.learner.buffer_policies import Balanced
 from mers_ray.learner.config import RunConfig
 from mers_ray.methods.correcting import LEAVE_OUT, check_correction
+from mers_ray.methods.inputs import RunFacts
 from mers_ray.training.schedules import StepDecay
 
 
@@ -15,6 +18,9 @@ def check_combination(config: RunConfig) -> None:
     if method.stores_logits and config.buffer_size == "all":
         problem = f"'{method.name}' stores logits for each exemplar, so it needs a number here."
         raise SettingError("buffer_size", problem)
+    if config.buffer_bytes and type(config.buffer_policy) is not Balanced:
+        problem = f"'{config.buffer_policy.name}' counts places, and buffer_bytes is shared evenly by the classes."
+        raise SettingError("buffer_policy", f"{problem} Use buffer_size with it. {LEAVE_OUT}")
     if budget and method.stores_logits and config.has_reservoir:
         problem = f"'{method.name}' stores an image's logits in its step, and under a budget not every image has one."
         raise SettingError("buffer_policy", f"{problem} Use balanced.")
@@ -30,7 +36,12 @@ def check_combination(config: RunConfig) -> None:
 
 def check_components(config: RunConfig, embeddings: tuple[str, ...], scenario: Scenario | None = None) -> None:
     """Once without the data, and once more with it."""
-    facts, correction = config.facts(embeddings, scenario), config.correction
+    correction, places = config.correction, config.buffer_size
+    if scenario and config.buffer_bytes:
+        places = BufferPlan(config, scenario).capacity
+    facts = RunFacts(
+        config.data.stream, embeddings, config.train.batch_size, config.budget, config.selector, places, scenario
+    )
     config.method.check_run(facts)
     if correction:
         check_correction(correction, facts)
@@ -38,8 +49,8 @@ def check_components(config: RunConfig, embeddings: tuple[str, ...], scenario: S
         old_classes = scenario.classes(scenario.episodes - 1).start
         # Under ER-ACE the new classes have places too.
         classes = len(scenario.class_names) if config.method.admits_new_classes else old_classes
-        if config.buffer_size != "all" and config.capacity < 2 * classes:
-            found = f"a buffer of {config.buffer_size}" if config.buffer_size else "no buffer"
+        if places != "all" and (config.has_reservoir or places < 2 * classes):
+            found = f"a buffer of {places}" if places else "no buffer"
             raise SettingError(
                 "correction",
                 f"'{correction.name}' is fitted on exemplars that are then not trained on, so it needs a balanced "

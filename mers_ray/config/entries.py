@@ -11,6 +11,7 @@ from mers_ray.budgeted.budget import BudgetSettings
 from mers_ray.budgeted.corrections import Correction
 from mers_ray.budgeted.distillation import Distillation
 from mers_ray.budgeted.samplers import Sampler
+from mers_ray.common.byte_sizes import bytes_text, parse_bytes
 from mers_ray.common.errors import InputError, SettingError, suggest
 from mers_ray.common.registry import Component, is_registered, look_up, registered
 from mers_ray.common.settings import Settings
@@ -19,6 +20,7 @@ from mers_ray.embeddings.base import Embedding, SslSettings
 from mers_ray.embeddings.self_supervised import SelfSupervised
 from mers_ray.identity.components import built_in_part, model_code
 from mers_ray.learner.buffer_policies import BufferPolicy
+from mers_ray.learner.codecs import Codec
 from mers_ray.learner.metrics import Metric
 from mers_ray.methods.base import Method
 from mers_ray.results.names import NO_SELECTOR
@@ -34,7 +36,7 @@ from mers_ray.training.settings import TrainSettings
 COMPONENTS: dict[str, Any] = {
     base.section: base
     for base in (
-        *(Dataset, Model, Method, Selector, BufferPolicy),
+        *(Dataset, Model, Method, Selector, BufferPolicy, Codec),
         *(Optimizer, Schedule, Augmentation),
         *(Sampler, Distillation, Correction),
     )
@@ -43,8 +45,10 @@ COMPONENTS: dict[str, Any] = {
 LISTS: dict[str, Any] = {"embeddings": Embedding, "metrics": Metric}
 SECTIONS: dict[str, type[Settings]] = {"train": TrainSettings, "ssl": SslSettings, "budget": BudgetSettings}
 SCALARS = ("buffer_size", "seed")
+# Another way to give `buffer_size`, which then holds text such as `300 kB`. So either one replaces the other.
+BUFFER_BYTES = "buffer_bytes"
 CLASS_ORDER = "data.class_order"
-TOP_KEYS = (*(key for key in COMPONENTS if "." not in key), *SECTIONS, *LISTS, *SCALARS, "equal_compute")
+TOP_KEYS = (*(key for key in COMPONENTS if "." not in key), *SECTIONS, *LISTS, *SCALARS, "equal_compute", BUFFER_BYTES)
 
 
 @dataclass(frozen=True)
@@ -89,8 +93,10 @@ def flatten(key: str, value: Any, origin: Origin) -> Entries:
     try:
         if key in LISTS and not (isinstance(value, dict) and "name" not in value):
             return _flatten_list(key, value, origin)
+        if key in ("buffer_size", BUFFER_BYTES):
+            return {"buffer_size": Entry(_buffer_size(key, value), origin)}
         if key in SCALARS:
-            return {key: Entry("all" if str(value).strip().lower() == "all" else value, origin)}
+            return {key: Entry(value, origin)}
         if key.startswith(f"{CLASS_ORDER}."):
             return {CLASS_ORDER: Entry(_published_order(key.removeprefix(f"{CLASS_ORDER}."), value), origin)}
         if key == CLASS_ORDER and str(value).lower() in ORDER_SOURCES:
@@ -139,11 +145,13 @@ def checked_key(key: str) -> str:
     """The canonical form of a dotted key that some run could use."""
     _check_head(key)
     section, rest = split_key(key)
+    if key == BUFFER_BYTES:
+        return "buffer_size"
     if not rest or (section in COMPONENTS and rest == "name"):
         return section
     if whole_setting(key) == CLASS_ORDER:
         return CLASS_ORDER
-    if section in (*SCALARS, "equal_compute"):
+    if section in (*SCALARS, "equal_compute", BUFFER_BYTES):
         raise SettingError(key, f"{section} is one value, and has no keys under it.")
     if section in LISTS:
         name, _, rest = rest.rpartition(".") if ":" in rest else rest.partition(".")
@@ -205,6 +213,21 @@ def _flatten_list(key: str, value: Any, origin: Origin) -> Entries:
     # A sum over embeddings has no order, so neither has a run's identity.
     in_order = sorted(set(names), key=lambda name: (name != "model", name))
     return {key: Entry(tuple(in_order), origin)} | entries
+
+
+def _buffer_size(key: str, value: Any) -> Any:
+    if str(value).strip().lower() == "all":
+        return "all"
+    size = parse_bytes(value)
+    if key == BUFFER_BYTES and size is None:
+        hint = " To try each, put it under `grid:`." if isinstance(value, list) else ""
+        raise SettingError(
+            key, f"expected a number of bytes, or a size such as 300 kB or 2 MiB, found {value!r}.{hint}"
+        )
+    has_unit = isinstance(value, str) and value.strip()[-1:].isalpha()
+    if size is not None and (key == BUFFER_BYTES or has_unit):
+        return bytes_text(size) if size else 0
+    return value
 
 
 def _published_order(source: str, seed: Any) -> str:

@@ -133,7 +133,7 @@ def _user_of(key: str) -> str:
         return "a run without a budget"
     if key in ("train.lr_step", "train.lr_decay"):
         return "a run without a budget whose schedule reads it, such as step"
-    if key in ("selector", "buffer_policy"):
+    if key in ("selector", "buffer_policy", "codec"):
         return "a buffer_size other than all"
     if key.removeprefix("train.") in ("momentum", "nesterov", "weight_decay"):
         return "an optimizer that reads it, such as sgd"

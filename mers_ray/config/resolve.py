@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeInt
 from mers_ray.budgeted.budget import BudgetSettings
 from mers_ray.budgeted.corrections import Correction
 from mers_ray.budgeted.distillation import TeacherLoss
+from mers_ray.common.byte_sizes import bytes_text, limit_in_bytes
 from mers_ray.common.errors import SettingError
 from mers_ray.common.registry import is_registered, look_up
 from mers_ray.common.settings import Settings, Usage
@@ -19,6 +20,7 @@ from mers_ray.data.base import Dataset
 from mers_ray.data.order import count_classes
 from mers_ray.embeddings.base import Embedding, SslSettings
 from mers_ray.learner.buffer_policies import Balanced, BufferPolicy, ReservoirPolicy
+from mers_ray.learner.codecs import Codec, changes_nothing
 from mers_ray.learner.config import RunConfig
 from mers_ray.methods.base import Method
 from mers_ray.results.names import NO_SELECTOR
@@ -35,6 +37,7 @@ DEFAULTS = {
     "selector": "maxherding",
     "embeddings": ("model",),
     "buffer_policy": "balanced",
+    "codec": "raw",
     "metrics": (),
     "train.optimizer": "sgd",
     "train.schedule": "step",
@@ -109,11 +112,15 @@ def resolve(entries: Entries, bf16: bool) -> tuple[RunConfig, set[str]]:
     is_budgeted = any(key.startswith("budget.") for key in entries)
     entries = _completed(entries, is_budgeted)
     reader = _Reader(entries, accepted=set(SCALARS))
-    scalars = Scalars.parse("", {key: entries[key].value for key in SCALARS if key in entries})
+    typed = {key: entries[key].value for key in SCALARS if key in entries}
+    buffer_bytes = limit_in_bytes(typed["buffer_size"]) if str(typed.get("buffer_size")).endswith("B") else None
+    scalars = Scalars.parse("", typed | ({"buffer_size": buffer_bytes} if buffer_bytes else {}))
     data = reader.use(reader.component("data", Usage()))
     count_classes(data, data.class_count)
     model = reader.use(reader.component("model", Usage()))
     method, buffer_size = _read_method(reader, data, scalars.buffer_size)
+    buffer_bytes = buffer_bytes if buffer_size else None
+    codec = _read_codec(reader, scalars.buffer_size, buffer_size)
     distillation, correction = _read_add_ons(reader, method, data)
     has_reservoir = issubclass(component_class("buffer_policy", reader.name("buffer_policy")), ReservoirPolicy)
 
@@ -166,6 +173,8 @@ def resolve(entries: Entries, bf16: bool) -> tuple[RunConfig, set[str]]:
         embeddings=selection.embeddings,
         ssl=selection.ssl,
         buffer_size=buffer_size,
+        buffer_bytes=buffer_bytes,
+        codec=codec,
         buffer_policy=selection.policy,
         metrics=metrics,
         seed=scalars.seed,
@@ -173,7 +182,8 @@ def resolve(entries: Entries, bf16: bool) -> tuple[RunConfig, set[str]]:
         distillation=distillation,
         correction=correction,
         equal_compute=selection.equal_compute,
-        settings=reader.used | {"buffer_size": buffer_size, "seed": scalars.seed},
+        settings=reader.used
+        | {"buffer_size": bytes_text(buffer_bytes) if buffer_bytes else buffer_size, "seed": scalars.seed},
     )
     check_combination(config)
     check_components(config, usage.embeddings)
@@ -203,6 +213,14 @@ def _read_add_ons(reader: _Reader, method: Method, data: Dataset) -> tuple[Teach
         if part.value.name != "none" and (data.episodes > 1 or data.pretrain_classes):
             used[section] = reader.use(part)
     return used.get("distillation"), used.get("correction")
+
+
+def _read_codec(reader: _Reader, given_size: Any, buffer_size: Any) -> Codec | None:
+    """Raw pixels are no part of the run. Nor is the codec of a bound."""
+    part = reader.component("codec", Usage())
+    if given_size != "all":
+        reader.accept(part)
+    return None if buffer_size in (0, "all") or changes_nothing(part.value) else reader.use(part)
 
 
 def _read_method(reader: _Reader, data: Dataset, given_size: int | Literal["all"]) -> tuple[Method, Any]:

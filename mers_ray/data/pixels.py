@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -41,7 +42,15 @@ class DiskImages:
         return images
 
 
-Images = np.ndarray | DiskImages  # uint8, N × height × width × channels
+class ReadByIndex(Protocol):
+    shape: tuple[int, ...]
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, indices: np.ndarray) -> np.ndarray: ...
+
+
+Images = np.ndarray | ReadByIndex  # uint8, N × height × width × channels
 
 
 def to_float(images: Tensor) -> Tensor:

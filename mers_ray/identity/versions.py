@@ -20,6 +20,9 @@ VERSIONS = {
     "model.resnet32": 1,
     # A run's default optimiser, schedule, augmentation and buffer policy count as the learner, at their defaults.
     "buffer_policy.reservoir": 1,
+    "codec.jpeg": 1,
+    "codec.raw": 1,  # at a smaller side. At the full one it is no part of a run
+    "codec.webp": 1,
     "train.augmentation.color_jitter": 1,
     "train.augmentation.cutout": 1,
     "train.augmentation.random_resized_crop": 1,

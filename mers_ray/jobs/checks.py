@@ -23,7 +23,7 @@ def check_against_data(job: Job) -> None:
     config, scenario = job.config, job.scenario
     check_components(config, tuple(embedding.name for embedding in config.embeddings), scenario)
     _check_loss_is_called(config)
-    for episode in scenario.all_episodes if config.capacity else ():
+    for episode in scenario.all_episodes if config.selects_exemplars else ():
         job.buffer_plan.quotas(episode)  # refuses what a policy must not give
     patch_size = model_convolutions(config.model, scenario.image_shape).patch_size
     _check_patches("data.image_size", config.model.name, patch_size, scenario.image_shape[:2])

@@ -19,7 +19,7 @@ class Fix:
 
 def _reranks_stored_logits(config: RunConfig, scenario: Scenario) -> bool:
     # Classes are ranked again after the second episode, and the third is the first to replay the outcome.
-    return config.method.stores_logits and config.capacity > 0 and scenario.classes_recur and scenario.episodes > 2
+    return config.method.stores_logits and config.selects_exemplars and scenario.classes_recur and scenario.episodes > 2
 
 
 def _has_grouped_convolutions(config: RunConfig, scenario: Scenario) -> bool:

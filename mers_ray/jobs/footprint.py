@@ -65,6 +65,11 @@ def footprint(job: Job) -> Footprint:
     images = sum(split.nbytes for split in splits if isinstance(split, np.ndarray))
     if not isinstance(scenario.train_split.images, np.ndarray):  # a step's images come from disk
         images += drawn * int(np.prod(scenario.image_shape))
+    if config.codec:  # the exemplars, decoded. A reservoir may also replay any of the episode's images
+        exemplars = job.buffer_plan.capacity
+        if config.has_reservoir:
+            exemplars = int(config.buffer_size) + max(len(scenario.train_indices(e)) for e in scenario.all_episodes)
+        images += min(exemplars, sum(map(len, scenario.train))) * int(np.prod(scenario.image_shape))
     draws = drawn * BYTES_OF_A_DRAW
     if config.budget:  # a sampler draws an episode's indices at once
         draws += config.budget.iterations * drawn * np.dtype(np.int64).itemsize

@@ -111,10 +111,10 @@ def _measure(job: Job, item: WorkItem, device: torch.device) -> tuple[float, int
 
 
 def _kept_by_run(job: Job) -> int:
-    if not job.config.capacity:
+    if not job.buffer_plan.capacity:
         return RECORD_BYTES
     scenario = job.scenario
     points = int(scenario.counts(scenario.episodes - 2).sum())
-    tiles = min(job.config.capacity, min(len(scenario.classes(0)), SHEET_CLASSES) * SHEET_EXEMPLARS)
+    tiles = min(job.buffer_plan.capacity, min(len(scenario.classes(0)), SHEET_CLASSES) * SHEET_EXEMPLARS)
     sheet = tiles * min(SHEET_TILE, scenario.image_shape[0]) ** 2 * scenario.image_shape[2]
     return RECORD_BYTES + 2 * sheet + 4 * points * len(job.config.embeddings)  # MLflow has the sheet too

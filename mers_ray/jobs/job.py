@@ -35,7 +35,7 @@ from mers_ray.store.records import RunRecord
 from mers_ray.store.version import __version__
 from mers_ray.training.settings import REPLAY_SETTINGS
 
-LIBRARIES = ("torch", "timm", "numpy")
+LIBRARIES = ("torch", "timm", "numpy", "pillow")
 KEY_DIGITS = 20
 
 
@@ -69,7 +69,7 @@ class Job:
         settings = {key: changed_settings(section) for key, section in sections.items() if section is not None}
         # Where the images came from does not matter; which they are does.
         settings["data"] = {**self.data_identity, "name": config.data.name, "samples": self.data_digest}
-        return digest([settings | components, config.buffer_size, config.seed])[:14]
+        return digest([settings | components, self.buffer_plan.size_in_id, config.seed])[:14]
 
     @cached_property
     def components(self) -> dict[str, Any]:

@@ -7,14 +7,39 @@ import numpy as np
 from mers_ray.common.errors import SettingError
 from mers_ray.common.state import fresh_copy
 from mers_ray.data.scenario import Scenario
+from mers_ray.learner.codecs import Codec
+from mers_ray.learner.compressed import CompressedImages
 from mers_ray.learner.config import RunConfig
+
+SAMPLED_IMAGES = 32
 
 
 class BufferPlan:
+    """`capacity` is the number of places that a selector has to fill.
+
+    If `counts_bytes`, each exemplar has its own size. The capacity and the quotas are then estimates for planning, and
+    `BufferFiller` works out the real ones. Raw images have one size, so their `buffer_bytes` is just a capacity.
+    """
+
     def __init__(self, config: RunConfig, scenario: Scenario) -> None:
         self._config, self._scenario = config, scenario
         self._ranks_old_classes = bool(config.selector and config.selector.ranks_old_classes)
-        self._quotas = _quotas_of(scenario, config.capacity, type(config.buffer_policy), repr(config.buffer_policy))
+        self.counts_bytes = bool(config.buffer_bytes and config.codec)
+        self.capacity = int(config.buffer_size) if config.selects_exemplars else 0
+        if config.buffer_bytes:
+            each = _image_bytes(scenario, config.codec) + config.logit_bytes(scenario)
+            self.capacity = config.buffer_bytes // each
+            if not self.capacity:
+                problem = f"{config.buffer_bytes:,} bytes hold no exemplar, since one takes about {each:,}. Raise it."
+                raise SettingError("buffer_size", problem)
+        self._quotas = _quotas_of(scenario, self.capacity, type(config.buffer_policy), repr(config.buffer_policy))
+
+    @property
+    def size_in_id(self) -> int | str:
+        """So a raw buffer is the same run whether its size was given in images or in bytes."""
+        if self.counts_bytes:
+            return f"{self._config.buffer_bytes} bytes"
+        return self.capacity or self._config.buffer_size
 
     def quotas(self, episode: int) -> list[int]:
         """For each class that has arrived by the end of the episode."""
@@ -25,8 +50,10 @@ class BufferPlan:
     def selects_after(self, episode: int) -> bool:
         """Not if the classes to rank get no place. Nor after the last episode, unless the method then looks."""
         is_last = episode == self._scenario.episodes - 1
-        if not self._config.capacity or (is_last and not self._config.method.needs_last_selection):
+        if not self.capacity or (is_last and not self._config.method.needs_last_selection):
             return False
+        if self.counts_bytes:
+            return True
         quotas = self.quotas(episode)
         return any(quotas if self._ranks_old_classes else (quotas[label] for label in self._scenario.present(episode)))
 
@@ -51,7 +78,7 @@ class BufferPlan:
     def _ask_the_policy(self, episode: int) -> list[int]:
         policy, capacity, arrivals = (
             self._config.buffer_policy,
-            self._config.capacity,
+            self.capacity,
             self._scenario.class_arrivals(episode),
         )
         sizes = self._scenario.counts(episode)[: len(arrivals)]
@@ -69,3 +96,21 @@ class BufferPlan:
 def _quotas_of(scenario: Scenario, capacity: int, policy: type, settings: str) -> dict[int, list[int]]:
     """By episode, as far as they have been worked out. Thousands of a sweep's runs have the same."""
     return {}
+
+
+def _image_bytes(scenario: Scenario, codec: Codec | None) -> int:
+    """With a codec, the mean over a few images."""
+    if codec is None:
+        return int(np.prod(scenario.image_shape))
+    known = _sampled_bytes_of(scenario, type(codec), repr(codec))
+    if not known:
+        images = np.concatenate(scenario.train)
+        sample = images[np.linspace(0, len(images) - 1, SAMPLED_IMAGES, dtype=np.int64)]
+        known.append(round(CompressedImages(codec, scenario.train_split.images).sizes(sample).mean()))
+    return known[0]
+
+
+@lru_cache(maxsize=256)
+def _sampled_bytes_of(scenario: Scenario, codec: type, settings: str) -> list[int]:
+    """Empty until it has been worked out."""
+    return []

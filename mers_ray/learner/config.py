@@ -11,15 +11,17 @@ from mers_ray.data.base import Dataset
 from mers_ray.data.scenario import Scenario
 from mers_ray.embeddings.base import Embedding, SslSettings, Training
 from mers_ray.learner.buffer_policies import Balanced, BufferPolicy, ReservoirPolicy
+from mers_ray.learner.codecs import Codec
 from mers_ray.learner.metrics import Metric
 from mers_ray.methods.base import Method
-from mers_ray.methods.inputs import RunFacts
 from mers_ray.selectors.base import Selector
 from mers_ray.training.augmentation import Augmentation, CropAndFlip
 from mers_ray.training.models import Model, TimmModel
 from mers_ray.training.optimizers import Optimizer, Sgd
 from mers_ray.training.schedules import LinearDecay, Schedule, StepDecay
 from mers_ray.training.settings import TrainSettings
+
+FLOAT_BYTES = 4
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,9 @@ class RunConfig:
     selector: Selector | None  # None if nothing is ever selected
     embeddings: tuple[Embedding, ...]
     ssl: SslSettings | None
-    buffer_size: int | Literal["all"]
+    buffer_size: int | Literal["all"]  # in images. With `buffer_bytes` it is only an upper bound: see `BufferPlan`
+    buffer_bytes: int | None
+    codec: Codec | None  # None for raw pixels
     buffer_policy: BufferPolicy
     metrics: tuple[Metric, ...]
     seed: int
@@ -53,6 +57,7 @@ class RunConfig:
         found |= {add_on.section: add_on for add_on in (self.distillation, self.correction) if add_on}
         if type(self.buffer_policy) is not Balanced:
             found["buffer_policy"] = self.buffer_policy
+        found["codec"] = self.codec
         found |= {f"metrics.{metric.name}": metric for metric in self.metrics}
         return {key: component for key, component in found.items() if component}
 
@@ -67,9 +72,12 @@ class RunConfig:
         return {component.section: component for component in others}
 
     @property
-    def capacity(self) -> int:
-        """The places that a selector has to fill."""
-        return 0 if self.buffer_size == "all" or self.has_reservoir else self.buffer_size
+    def selects_exemplars(self) -> bool:
+        return self.buffer_size not in (0, "all") and not self.has_reservoir
+
+    def logit_bytes(self, scenario: Scenario) -> int:
+        """What the buffer keeps beside each image."""
+        return FLOAT_BYTES * len(scenario.class_names) if self.method.stores_logits else 0
 
     @property
     def has_reservoir(self) -> bool:
@@ -87,8 +95,3 @@ class RunConfig:
     @property
     def replay_draws(self) -> tuple[int, ...]:
         return self.method.draw_sizes(self.train.replay_batch_size)
-
-    def facts(self, embeddings: tuple[str, ...], scenario: Scenario | None = None) -> RunFacts:
-        return RunFacts(
-            self.data.stream, embeddings, self.train.batch_size, self.budget, self.selector, self.buffer_size, scenario
-        )

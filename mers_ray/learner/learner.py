@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -13,6 +14,7 @@ from mers_ray.data.pixels import Pixels
 from mers_ray.data.scenario import Scenario
 from mers_ray.learner.buffer import Buffer
 from mers_ray.learner.buffer_plan import BufferPlan
+from mers_ray.learner.compressed import AsStored, CompressedImages
 from mers_ray.learner.config import RunConfig
 from mers_ray.methods.inputs import Episode
 from mers_ray.training.flops import Cost, count_flops, image_cost
@@ -29,6 +31,7 @@ class Learner:
         self, config: RunConfig, scenario: Scenario, pixels: Pixels, classes: int, pretrained: Weights | None = None
     ) -> None:
         self.config, self.scenario, self.pixels = config, scenario, pixels
+        self.compressed = CompressedImages(config.codec, pixels.images) if config.codec else None
         device = pixels.device
         with seeded_globals(config.seed, "initial weights"):
             backbone = Backbone(fresh_copy(config.model), scenario.image_shape, config.train.precision == "bf16")
@@ -118,11 +121,28 @@ class Learner:
             config.train,
             config.seed,
             self.scenario,
-            self.pixels,
+            self.pixels_in(index),
+            self.exemplar_pixels,
             buffered,
             self.selector,
             self.reservoir,
         )
+
+    def pixels_in(self, episode: int) -> Pixels:
+        """The training split as an episode may see it: the images of earlier ones exist only as they were stored."""
+        return self._with_stored(self.scenario.arrivals < episode) if self.compressed else self.pixels
+
+    @property
+    def exemplar_pixels(self) -> Pixels:
+        """The training split as the buffer has it, or would have it."""
+        return self._with_stored(np.ones(len(self.pixels.images), dtype=bool)) if self.compressed else self.pixels
+
+    def stored_bytes(self, buffer: Buffer) -> int:
+        """Of its images and logits."""
+        image_bytes = len(buffer) * int(np.prod(self.scenario.image_shape))
+        if self.compressed:
+            image_bytes = int(self.compressed.sizes(buffer.indices(self.scenario.train)).sum())
+        return image_bytes + len(buffer) * self.config.logit_bytes(self.scenario)
 
     def call_hook(self, hook: str, episode: Episode) -> int:
         """Call one of the method's hooks around an episode, with the network in eval mode. Returns its FLOPs."""
@@ -136,6 +156,10 @@ class Learner:
         for module in self.modules.values():
             module.zero_grad()  # the hook's gradients must not reach the next step
         return flops
+
+    def _with_stored(self, is_stored: np.ndarray) -> Pixels:
+        assert self.compressed is not None
+        return Pixels(AsStored(self.compressed, is_stored), self.pixels.device)
 
     def _parameters(self) -> dict[str, nn.Parameter]:
         return dict(nn.ModuleDict({"network": self.network, "method": self.method.state}).named_parameters())

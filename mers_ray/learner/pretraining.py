@@ -31,6 +31,7 @@ def pretraining_config(config: RunConfig) -> RunConfig:
         budget=BudgetSettings(iterations=iterations, micro_batch_size=micro_batch_size) if iterations else None,
         method=Naive().with_helpers(plain),
         selector=None,
+        codec=None,
         buffer_policy=Balanced(name="balanced"),
         distillation=None,
         correction=None,

@@ -8,8 +8,6 @@ from mers_ray.learner.learner import Learner
 from mers_ray.store.records import EpisodeRecord
 from mers_ray.training.reservoir import Reservoir
 
-FLOAT_BYTES = 4
-
 
 class ReservoirFiller:
     def __init__(self, learner: Learner, reservoir: Reservoir) -> None:
@@ -31,5 +29,3 @@ class ReservoirFiller:
         outcome.present = list(range(len(buffer.exemplars)))
         outcome.class_sizes = scenario.counts(episode)[outcome.present].tolist()
         outcome.exemplars = [list(map(int, positions)) for positions in buffer.exemplars]
-        logit_bytes = FLOAT_BYTES * len(scenario.class_names) if self._method.stores_logits else 0
-        outcome.stored_bytes = len(buffer) * (int(np.prod(scenario.image_shape)) + logit_bytes)

@@ -43,6 +43,8 @@ class Run:
         if checkpoint:
             self.learner.load_state_dict(checkpoint)
             self.filler.buffer = Buffer(checkpoint["exemplars"], checkpoint["logits"])
+            if self.learner.compressed:
+                self.learner.compressed.restore(self.filler.buffer.indices(scenario.train), checkpoint["files"])
 
     def run_episode(self) -> None:
         learner, episode, outcome = self.learner, len(self.record.episodes), EpisodeRecord(accuracy=[])
@@ -55,14 +57,18 @@ class Run:
         else:
             self._train(episode, outcome)
             self.filler.refill(episode, outcome)
-        outcome.train_flops += learner.call_hook(
-            "end_episode", learner.episode(episode, self.filler.kept_after(episode))
-        )
+        kept = self.filler.kept_after(episode)
+        outcome.stored_images, outcome.stored_bytes = len(kept), learner.stored_bytes(kept)
+        if learner.compressed:
+            learner.compressed.keep_only(kept.indices(self.scenario.train))
+        outcome.train_flops += learner.call_hook("end_episode", learner.episode(episode, kept))
         evaluate(learner, episode, outcome, [earlier.accuracy for earlier in self.record.episodes])
 
         checkpoint = None
         if learner.can_be_saved:
             checkpoint = {**learner.state_dict(), **vars(self.filler.buffer)}
+            if learner.compressed:
+                checkpoint["files"] = learner.compressed.as_tensors(self.filler.buffer.indices(self.scenario.train))
         else:
             outcome.notes.append(f"{UNSAVED}, or an interrupted run has to repeat these episodes.")
         outcome.finished_at = time.time()

@@ -14,8 +14,9 @@ from torch import Tensor
 
 from mers_ray.common.randomness import derive_seed, seeded_globals, stream
 from mers_ray.embeddings.base import Embedding
-from mers_ray.learner.buffer import Buffer
+from mers_ray.learner.buffer import Buffer, Positions
 from mers_ray.learner.buffer_plan import BufferPlan
+from mers_ray.learner.byte_shares import deal_bytes
 from mers_ray.learner.embed import artifact_name, compute_embedding, embedding_inputs
 from mers_ray.learner.learner import Learner
 from mers_ray.selectors.base import Selector, classifier_outputs
@@ -39,6 +40,7 @@ class BufferFiller:
         self.learner, self.store, self._rank = learner, store, rank
         self.config, self.scenario = learner.config, learner.scenario
         self.network, self.pixels = learner.network, learner.pixels
+        self._byte_quotas: dict[int, list[int]] = {}  # by episode
         self.plan = BufferPlan(self.config, self.scenario)
         self.buffer = Buffer()  # of a bounded size. With `all`, it stays empty
 
@@ -64,6 +66,7 @@ class BufferFiller:
         """`outcome` gets the choices and their costs."""
         scenario = self.scenario
         if self.config.buffer_size != "all":
+            self.pixels = self.learner.pixels_in(episode)
             candidates = self._candidates(episode)
             outcome.class_sizes = [len(positions) for positions in candidates.values()]
             rankings: Rankings = {label: [] for label in scenario.classes(episode)}
@@ -71,11 +74,12 @@ class BufferFiller:
                 rankings = self._select(episode, candidates, outcome)
             if scenario.classes_recur or self.plan.ranks_exemplars(episode):
                 outcome.present = list(candidates)
-            outcome.exemplars = [rankings.get(label, []) for label in candidates]
             self.buffer = self._buffer_with(episode, rankings)
-        image_bytes = int(np.prod(scenario.image_shape))
-        logit_bytes = sum(rows.nbytes for rows in self.buffer.logits)
-        outcome.stored_bytes = len(self.kept_after(episode)) * image_bytes + logit_bytes
+            kept = {label: list(self.buffer.exemplars[label]) for label in rankings}
+            outcome.exemplars = [kept.get(label, []) for label in candidates]
+            chosen = [scenario.train[label][kept.get(label, [])] for label in scenario.present(episode)]
+            if episode == 0 and any(map(len, chosen)):  # runs at a seed have the same network here, and can be compared
+                self.store.save_sheet(chosen, self.learner.exemplar_pixels.images.__getitem__)
 
     def _candidates(self, episode: int) -> dict[int, np.ndarray]:
         """For each class to rank: its exemplars, and then its images from this episode."""
@@ -90,7 +94,7 @@ class BufferFiller:
 
     def _first_draws(self, episode: int) -> Rankings:
         """The random images of the new classes that some methods replay before the selector has chosen."""
-        counts, quotas, draws = self.scenario.counts(episode), self.plan.quotas(episode), {}
+        counts, quotas, draws = self.scenario.counts(episode), self._quotas(episode), {}
         for label in self.scenario.classes(episode):
             shuffled = stream(self.config.seed, "first draw", label).permutation(counts[label])
             draws[label] = shuffled[: quotas[label]].tolist()
@@ -99,7 +103,7 @@ class BufferFiller:
     def _select(self, episode: int, candidates: dict[int, np.ndarray], outcome: EpisodeRecord) -> Rankings:
         config, scenario, selector = self.config, self.scenario, self.learner.selector
         assert selector is not None
-        seed, quotas = derive_seed(config.seed, "selection", episode), self.plan.quotas(episode)
+        seed, quotas = derive_seed(config.seed, "selection", episode), self._quotas(episode)
         indices = np.concatenate([scenario.train[label][positions] for label, positions in candidates.items()])
         require_finite(infer(self.network, self.pixels[indices[:1]]))  # before hours go into an embedding
         vectors = {one.name: self._embed(one, episode, indices, outcome) for one in config.embeddings}
@@ -128,9 +132,6 @@ class BufferFiller:
         rankings = {label: candidates[label][ranking].tolist() for label, ranking in ranked}
         if episode >= 0:
             self.store.save_projections(episode, vectors)
-        chosen = [scenario.train[label][rankings[label]] for label in scenario.present(episode)]
-        if episode == 0 and any(map(len, chosen)):  # runs at a seed have the same network here, and can be compared
-            self.store.save_sheet(chosen, self.pixels.images.__getitem__)
         return rankings
 
     def _with_needs(self, request: Request, selector: Selector, indices: np.ndarray, outcome: EpisodeRecord) -> Request:
@@ -205,9 +206,37 @@ class BufferFiller:
         if self.config.method.stores_logits and rankings:
             self.network.seen[: self.scenario.classes(episode).stop] = True
             indices = np.concatenate([self.scenario.train[label][ranking] for label, ranking in rankings.items()])
-            rows = [infer(self.network, images).cpu() for images in self.pixels.chunks(indices)]
+            rows = [infer(self.network, images).cpu() for images in self.learner.exemplar_pixels.chunks(indices)]
             stacked = torch.cat([torch.zeros(0, len(self.network.seen)), *rows])
             by_class = stacked.split([len(ranking) for ranking in rankings.values()])
             for (label, ranking), todays_logits in zip(rankings.items(), by_class, strict=True):
                 logits[label] = self.buffer.keep_stored_logits(label, ranking, todays_logits)
-        return self.buffer.updated(self.plan.quotas(episode), rankings, logits)
+        buffer = self.buffer.updated(self._quotas(episode), rankings, logits)
+        return self._within_bytes(buffer, episode) if self.plan.counts_bytes else buffer
+
+    def _quotas(self, episode: int) -> list[int]:
+        """In bytes, that of a class to rank is its share over the mean size of its candidates."""
+        if not self.plan.counts_bytes:
+            return self.plan.quotas(episode)
+        if episode not in self._byte_quotas:
+            sizes = {label: self._sizes(label, exemplars) for label, exemplars in enumerate(self.buffer.exemplars)}
+            for label, positions in self._candidates(episode).items():
+                sizes[label] = np.full(len(positions), self._sizes(label, positions).mean())
+            self._byte_quotas[episode] = deal_bytes(self.config.buffer_bytes or 0, [sizes[c] for c in sorted(sizes)])
+        return self._byte_quotas[episode]
+
+    def _within_bytes(self, buffer: Buffer, episode: int) -> Buffer:
+        """The chosen images may be larger than the mean. Then the classes that were ranked lose their last ones."""
+        sizes = [self._sizes(label, exemplars) for label, exemplars in enumerate(buffer.exemplars)]
+        ranked, counts = list(self._candidates(episode)), list(map(len, sizes))
+        others = sum(int(sizes[label].sum()) for label in range(len(sizes)) if label not in ranked)
+        left = (self.config.buffer_bytes or 0) - others
+        for label, count in zip(ranked, deal_bytes(left, [sizes[label] for label in ranked]), strict=True):
+            counts[label] = count
+        return buffer.updated(counts, {}, {})
+
+    def _sizes(self, label: int, positions: Positions) -> np.ndarray:
+        """The bytes that each of these images of a class takes as an exemplar."""
+        assert self.learner.compressed is not None
+        indices = self.scenario.train[label][np.asarray(positions, dtype=np.int64)]
+        return self.learner.compressed.sizes(indices) + self.config.logit_bytes(self.scenario)

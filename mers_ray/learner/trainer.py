@@ -17,6 +17,7 @@ from mers_ray.common.randomness import derive_seed, seeded_globals, stream
 from mers_ray.data.pixels import Draws, EpochDraws, Feed, to_float
 from mers_ray.learner.add_ons import AddOns
 from mers_ray.learner.buffer import Buffer
+from mers_ray.learner.compressed import DecodedExemplars
 from mers_ray.learner.evaluate import average_accuracy
 from mers_ray.learner.learner import Learner
 from mers_ray.methods.batches import Chosen
@@ -54,6 +55,7 @@ class Trainer:
 
         self.plan = self.method.plan_batches(self.episode)
         self.feed = Feed(learner.pixels, sum(self.plan.sizes))
+        self.exemplars = self._decoded_exemplars()
         self.stored_logits = torch.cat(buffer.logits).to(learner.pixels.device) if buffer.logits else None
         if learner.reservoir_state:
             self.stored_logits = learner.reservoir_state.logits
@@ -127,13 +129,16 @@ class Trainer:
         scenario, batches = self.scenario, []
         height, width, _ = scenario.image_shape
         facts = ImageFacts(height, width, scenario.padding, scenario.flip)
-        for batch in chosen:
+        for number, batch in enumerate(chosen):
             draws = {
                 "image": batch.images,
                 "label": scenario.labels[batch.images],
                 "is_new": scenario.arrivals[batch.images] == self.episode.index,
                 "slot": np.zeros_like(batch.images) if batch.slots is None else batch.slots,
             }
+            if self.exemplars:
+                is_from_the_buffer = ~draws["is_new"] | (number > 0) | self.method.selects_before_training
+                draws["exemplar"] = self.exemplars.rows(batch.images, is_from_the_buffer)
             for name, values in self.learner.augmentation.draw(batch.images.size, batch.rng, facts).items():
                 values = values.astype(np.float32) if values.dtype == np.float64 else values
                 draws[AUGMENTATION + name] = values.reshape(*batch.images.shape, *values.shape[1:])
@@ -143,7 +148,10 @@ class Trainer:
     def inputs(self, draws: Draws) -> Step:
         """On the device: the augmented images of a step's draws, as its incoming and replayed batches."""
         drawn = {name.removeprefix(AUGMENTATION): draws[name] for name in draws if name.startswith(AUGMENTATION)}
-        images = self.learner.augmentation.apply(to_float(self.feed.source[draws["image"]]), drawn)
+        pixels = self.feed.source[draws["image"]]
+        if self.exemplars:
+            pixels = self.exemplars.put_into(pixels, draws["exemplar"])
+        images = self.learner.augmentation.apply(to_float(pixels), drawn)
         replay_sizes = self.plan.sizes[1:] if len(images) > self.plan.sizes[0] else ()
         stop = len(images) - sum(replay_sizes)
         incoming = Batch(images[:stop], draws["label"][:stop], is_new=draws["is_new"][:stop])
@@ -175,6 +183,13 @@ class Trainer:
         if self.episode.index == self.scenario.all_episodes.start:
             return not self.method.plain_first_episode
         return self.method.trains_without_replay
+
+    def _decoded_exemplars(self) -> DecodedExemplars | None:
+        """None for raw exemplars, which a step takes from the data set itself."""
+        compressed, indices = self.learner.compressed, self.episode.buffered
+        if self.learner.reservoir:  # the episode's images enter it step by step
+            indices = np.union1d(indices, self.scenario.train_indices(self.episode.index))
+        return DecodedExemplars(compressed, indices, self.learner.pixels) if compressed and len(indices) else None
 
     def _without_replay(self, draws: Draws) -> Draws:
         return {name: rows[: self.plan.sizes[0]] for name, rows in draws.items()}

@@ -59,7 +59,7 @@ def check_correction(correction: Correction, run: RunFacts) -> None:
 
 def _validate(episode: Episode, validation: ValidationImages) -> Validation:
     scenario, network, device = episode.scenario, episode.network, episode.pixels.device
-    split = scenario.decoded.validation if scenario.has_validation else scenario.train_split
-    logits = [infer(network, images).cpu() for images in batches_of(split.images, validation.indices, device)]
+    source = scenario.decoded.validation.images if scenario.has_validation else episode.pixels.images
+    logits = [infer(network, images).cpu() for images in batches_of(source, validation.indices, device)]
     of_seen_classes = require_finite(torch.cat(logits))[:, : episode.new_classes.stop]
     return Validation(of_seen_classes.double(), torch.from_numpy(validation.labels))

@@ -70,7 +70,8 @@ class Episode:
     seed: int
     # The built-in methods need these too.
     scenario: Scenario
-    pixels: Pixels
+    pixels: Pixels  # with a codec, the images of earlier episodes are as they were stored
+    exemplar_pixels: Pixels  # and here all are
     buffered: np.ndarray  # the exemplars' indices in the training split
     selector: Selector | None
     reservoir: Reservoir | None = None
@@ -88,14 +89,17 @@ class Episode:
 
     def exemplars(self, size: int | None = None) -> Iterator[Batch]:
         """The buffer's images, likewise. In `end_episode`, they include those that have just been selected."""
-        return self.batches_of(self.buffered, size)
+        return self._batches(self.exemplar_pixels, self.buffered, size)
 
     def batches_of(self, indices: np.ndarray, size: int | None) -> Iterator[Batch]:
-        size = size or inference_batch_size(self.pixels.images.shape)
+        return self._batches(self.pixels, indices, size)
+
+    def _batches(self, pixels: Pixels, indices: np.ndarray, size: int | None) -> Iterator[Batch]:
+        size = size or inference_batch_size(pixels.images.shape)
         for start in range(0, len(indices), size):
             part = indices[start : start + size]
-            labels = torch.from_numpy(self.scenario.labels[part]).to(self.pixels.device)
-            yield Batch(to_float(self.pixels[part]), labels)
+            labels = torch.from_numpy(self.scenario.labels[part]).to(pixels.device)
+            yield Batch(to_float(pixels[part]), labels)
 
 
 @dataclass(frozen=True)
@@ -107,5 +111,5 @@ class RunFacts:
     batch_size: int
     budget: BudgetSettings | None
     selector: Selector | None
-    buffer_size: int | Literal["all"]
+    buffer_size: int | Literal["all"]  # in images. Under `buffer_bytes`, an estimate once the data has been read
     scenario: Scenario | None = None  # once the data has been read

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from mers_ray.results.names import (
-    RECIPE_DEFAULTS,
+    IN_ARM_NAME,
     arm_name,
     described,
     has_no_buffer,
@@ -42,7 +42,7 @@ def places_across_methods(runs: Mapping[str, FlatSettings], varying: Sequence[st
         sizes = sorted({run["buffer_size"] for run in members.values()} - {0}, key=size_order) or [0]
         for run_id, run in members.items():
             arm = method_arm(run)
-            own = [key for key in varying if key not in (*of_table, *RECIPE_DEFAULTS) and len(values[key][arm]) > 1]
+            own = [key for key in varying if key not in (*of_table, *IN_ARM_NAME) and len(values[key][arm]) > 1]
             name = " ".join([arm, *described(run, dict.fromkeys([*own, "equal_compute"]))])
             places += [
                 (run_id, (table, name, size)) for size in (sizes if has_no_buffer(run) else [run["buffer_size"]])

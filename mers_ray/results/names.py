@@ -4,15 +4,18 @@ import re
 from collections.abc import Iterable, Sequence
 from math import inf
 
+from mers_ray.common.byte_sizes import limit_in_bytes
 from mers_ray.results.rows import FlatSettings, cell_value
 
 BufferSize = int | str
 # The `selector` of a method that does its own thing without a buffer. A bound has no `selector` at all.
 NO_SELECTOR = "none"
-ARM_KEYS = ("selector.", "embeddings.", "ssl.", "equal_compute")
+ARM_KEYS = ("selector.", "embeddings.", "ssl.", "equal_compute", "codec")
+AFTER_ALL_COUNTS = 1e12
 ADD_ON_KEYS = ("distillation", "correction")
 # Under a budget, methods are compared with each other too.
 RECIPE_DEFAULTS = {"sampler": "uniform", "distillation": "none", "correction": "none"}
+IN_ARM_NAME = (*RECIPE_DEFAULTS, "codec", "codec.side")
 BUDGETED_ARM_KEYS = (*RECIPE_DEFAULTS, "method.", "train.replay_batch_size", "train.joint_batch", "budget.rule")
 
 
@@ -26,6 +29,9 @@ def is_bound(settings: FlatSettings) -> bool:
 
 
 def size_order(size: BufferSize) -> float:
+    """Sizes in bytes come after those in images."""
+    if limit := limit_in_bytes(size):
+        return AFTER_ALL_COUNTS + limit
     return inf if size == "all" else float(size)
 
 
@@ -36,7 +42,7 @@ def run_name(settings: FlatSettings, varying: Iterable[str] = ()) -> str:
 def cell_name(settings: FlatSettings, varying: Iterable[str]) -> str:
     method = [] if is_budgeted(settings) or has_no_buffer(settings) else [settings["method"]]
     words = [*method, arm_name(settings), f"buffer={settings['buffer_size']}"]
-    return " ".join(words + described(settings, [key for key in varying if key not in RECIPE_DEFAULTS]))
+    return " ".join(words + described(settings, [key for key in varying if key not in IN_ARM_NAME]))
 
 
 def table_name(settings: FlatSettings, varying: Sequence[str]) -> str:
@@ -45,7 +51,7 @@ def table_name(settings: FlatSettings, varying: Sequence[str]) -> str:
 
 
 def full_arm_name(settings: FlatSettings, varying: Sequence[str]) -> str:
-    own = [key for key in varying if _is_of_arm(settings, key) and key not in RECIPE_DEFAULTS]
+    own = [key for key in varying if _is_of_arm(settings, key) and key not in IN_ARM_NAME]
     return " ".join([arm_name(settings), *described(settings, own)])
 
 
@@ -57,8 +63,10 @@ def arm_name(settings: FlatSettings) -> str:
     if is_budgeted(settings):
         method = [] if settings["method"] == "naive" else [settings["method"]]
         name, selection = "+".join(method + _recipe(settings)) or "naive", _selection(settings)
-        return name if selection in ("random", NO_SELECTOR) else f"{name} {selection}"
-    return "+".join([settings["method"] if has_no_buffer(settings) else _selection(settings), *_recipe(settings)])
+        name = name if selection in ("random", NO_SELECTOR) else f"{name} {selection}"
+        return "+".join([name, *_codec(settings)])
+    first = settings["method"] if has_no_buffer(settings) else _selection(settings)
+    return "+".join([first, *_codec(settings), *_recipe(settings)])
 
 
 def has_no_buffer(settings: FlatSettings) -> bool:
@@ -70,6 +78,13 @@ def _selection(settings: FlatSettings) -> str:
     if settings.get("selector") == NO_SELECTOR and "buffer_policy" in settings:
         return settings["buffer_policy"]  # a reservoir
     return settings.get("selector", "random") + (f"({settings['embeddings']})" if "embeddings" in settings else "")
+
+
+def _codec(settings: FlatSettings) -> list[str]:
+    if "codec" not in settings:
+        return []
+    side = settings.get("codec.side", "full")
+    return [settings["codec"] if side == "full" else f"{settings['codec']}({side}px)"]
 
 
 def _recipe(settings: FlatSettings) -> list[str]:
@@ -85,7 +100,9 @@ def default_baseline(arms: Iterable[str]) -> str | None:
 
 def described(settings: FlatSettings, keys: Iterable[str]) -> list[str]:
     """`key=value`, for those of the keys that the run uses."""
-    values = {re.sub(r"^(selector|sampler)\.", "", key): cell_value(settings, key) for key in keys if key in settings}
+    values = {
+        re.sub(r"^(selector|sampler|codec)\.", "", key): cell_value(settings, key) for key in keys if key in settings
+    }
     return [
         f"{key}={str(value).removesuffix('.0') if isinstance(value, float) else value}" for key, value in values.items()
     ]

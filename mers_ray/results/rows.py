@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from mers_ray.common.byte_sizes import limit_in_bytes
 from mers_ray.results.metrics import LATER_METRICS, METRICS
 from mers_ray.results.outcome import PROVENANCE, Outcome, finished_outcome
 from mers_ray.results.prices import DOLLARS, Prices
@@ -34,6 +35,8 @@ def varying_keys(runs: Sequence[FlatSettings]) -> list[str]:
     keys = {key for key in values if len(values[key]) > 1 and key not in ALWAYS_SHOWN}
     keys |= values.keys() & {"equal_compute"}  # such an arm must never pass for the plain one
     keys |= {key for key in ("distillation", "correction") if len({run.get(key, "none") for run in runs}) > 1}
+    if len({run.get("codec", "raw") for run in runs}) > 1:
+        keys.add("codec")
     # A per-embedding setting is one column if it is always equal for all embeddings, and else one for each.
     for whole in {_whole(key) for key in values if _whole(key) != key}:
         parts = {key for key in values if _whole(key) == whole != key}
@@ -64,19 +67,23 @@ def outcome_row(
 
 def shown_settings(settings: FlatSettings, varying: Iterable[str]) -> dict[str, Any]:
     always = {key: settings.get(key, absent) for key, absent in ALWAYS_SHOWN.items()}
+    if limit := limit_in_bytes(always["buffer_size"]):
+        always["buffer_bytes"] = limit
     return always | {key: cell_value(settings, key) for key in varying}
 
 
 def cell_value(settings: FlatSettings, key: str) -> Any:
     """Empty if the run does not use the setting."""
-    value = settings.get(key, "")
+    value = settings.get(key, "raw" if key == "codec" and settings["buffer_size"] else "")
     return "auto" if value is None else str(value) if isinstance(value, list) else value
 
 
 def write_results(
     path: Path, rows: Iterable[Mapping[str, Any]], varying: Iterable[str], own_metrics: Iterable[str] = ()
 ) -> None:
-    columns = ["run_id", *ALWAYS_SHOWN, *varying, *METRICS, *DOLLARS, *PROVENANCE, *own_metrics]
+    rows = list(rows)
+    in_bytes = ["buffer_bytes"] if any("buffer_bytes" in row for row in rows) else []
+    columns = ["run_id", *ALWAYS_SHOWN, *in_bytes, *varying, *METRICS, *DOLLARS, *PROVENANCE, *own_metrics]
     write_csv(path, list(dict.fromkeys(columns)), rows)
 
 

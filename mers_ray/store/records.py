@@ -26,7 +26,8 @@ class EpisodeRecord(BaseModel):
     ssl_flops: int = 0
     select_flops: int = 0
     iterations: int | None = None  # format 1 has neither of these two
-    stored_bytes: int | None = None  # the buffer's pixels and logits, after the episode
+    stored_bytes: int | None = None  # the buffer's encoded images and logits, after the episode
+    stored_images: int | None = None  # earlier records lack it
     notes: list[str] = []  # for the user
     finished_at: float = 0  # Unix time
 
