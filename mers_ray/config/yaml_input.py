@@ -40,6 +40,8 @@ def parse_yaml(text: bytes | str, source: str) -> Any:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = " ".join(filter(None, [error.context, str(error.problem).partition(" with value")[0]]))
         hint = " Indent with spaces, not tabs." if "'\\t'" in problem else ""
+        if "alias" in problem:
+            hint = " Put a value that begins with * in quotes."
         raise InputError(f"{source}{line}: {problem}.{hint}") from None
     except (YAMLError, ValueError, TypeError, RecursionError) as error:
         problem = str(error).partition("\n")[0]

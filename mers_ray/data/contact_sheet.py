@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from mers_ray.data.scenario import Scenario
@@ -27,8 +28,8 @@ def contact_sheet(scenario: Scenario) -> Image.Image:
         when = f"episode {episodes[label] + 1}" if episodes[label] >= 0 else "pretraining"
         shown = name if len(name) <= MOST_LETTERS else f"{name[: MOST_LETTERS - 1]}…"
         pen.text((left, top + 2), f"{shown} ({when})", "black", font)
-        train = scenario.train_split.images[scenario.train[label][:TRAIN_TILES]]
-        test = scenario.test_split.images[scenario.test[label][:TEST_TILES]]
+        train = scenario.train_split.images[_spread(scenario.train[label], TRAIN_TILES)]
+        test = scenario.test_split.images[_spread(scenario.test[label], TEST_TILES)]
         for start, images in (left, train), (left + TRAIN_TILES * (TILE + GAP) + 3 * GAP, test):
             for place, pixels in enumerate(images):
                 image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
@@ -37,6 +38,11 @@ def contact_sheet(scenario: Scenario) -> Image.Image:
                     ImageOps.contain(image, (TILE, TILE), method), (start + place * (TILE + GAP), top + CAPTION)
                 )
     return sheet
+
+
+def _spread(indices: np.ndarray, count: int) -> np.ndarray:
+    """From the first to the last, since a class's first files may all be of one kind."""
+    return indices[np.linspace(0, len(indices) - 1, min(count, len(indices)), dtype=np.int64)]
 
 
 def _font() -> ImageFont.FreeTypeFont:

@@ -19,7 +19,9 @@ def images_by_class(folder: Path, skipped: Skipped, only: Collection[str] | None
     """All else in the folder is added to `skipped`. With `only`, the other classes are not even listed."""
     loose, class_folders = images_and_subfolders(folder, skipped)
     if not class_folders:
-        raise SettingError("data.root", f"{folder} has no class folders.")
+        raise SettingError(
+            "data.root", f"{folder} has no class folders. If a file lists its labels, use data.name: manifest."
+        )
     skipped.in_no_class += loose
     classes: FilesByClass = {}
     for class_folder in class_folders:

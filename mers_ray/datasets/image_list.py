@@ -24,6 +24,7 @@ COLUMNS = {
     "timestamp": ("time", "date", "datetime"),
 }
 OPTIONAL_COLUMNS = ("split", "timestamp")
+OTHER_FORMATS = (".json", ".jsonl", ".mat", ".npy", ".npz", ".ods", ".parquet", ".pkl", ".xls", ".xlsx", ".zip")
 # These only fill in the line that a message proposes.
 LIKELY_HEADERS = {"path": re.compile("path|file|im(a?g)|^id$", re.I), "label": re.compile("label|class|target", re.I)}
 
@@ -46,6 +47,9 @@ class ImageList:
 
     @cached_property
     def table(self) -> Table:
+        if self.file.suffix.lower() in OTHER_FORMATS:
+            remedy = "Save it as 'CSV UTF-8', or read it in a plug-in (docs/extending.md)."
+            raise TableError(self.file, None, f"a manifest is a CSV or text file. {remedy}")
         accepted = {name: headers for name, headers in COLUMNS.items() if self._columns.get(name, "") is not None}
         chosen = {name: column for name, column in self._columns.items() if column is not None}
         table = Table(self.file, accepted, OPTIONAL_COLUMNS, self._encoding, self._lists_an_image, chosen)
@@ -117,7 +121,7 @@ class ImageList:
         titles = [cell.strip() for cell in cells]
         if not titles:
             return TableError(self.file, None, "it lists no images.")
-        found = first_few([repr(title) for title in titles], 20)
+        found = first_few([repr(title[:80]) for title in titles], 20)
         if image_places:
             path = image_places[0] + 1
             problem = f"it has no header, and the cells {found}. Add a header, or say which is which, counted from 1"

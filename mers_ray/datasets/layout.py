@@ -1,6 +1,7 @@
 """Finding the splits in a folder as it was downloaded. What could be read two ways is refused."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,7 +14,10 @@ from mers_ray.datasets.split_names import PATTERNS, split_named, words
 USUAL_TEST_FOLDERS = ("test", "val", "valid", "validation")  # the first that has labels is the test set
 HELD_OUT = ("test", "validation")
 LIST_ENDINGS = (".txt", ".csv", ".tsv", ".json", ".mat", ".yaml")
-USE_A_MANIFEST = "If a file lists the labels, use data.name: manifest."
+USE_A_MANIFEST = (
+    "If text or CSV files list the images, set data.name: manifest, with the training list as data.root and the test "
+    "list as data.test_file. Lists in other formats, such as .mat or JSON, need a plug-in (docs/extending.md)."
+)
 NAME_THEM = (
     "Name the splits with data.train_folder and data.test_folder, or set `train_folder: .` if each folder is a class."
 )
@@ -38,8 +42,8 @@ def find_layout(root: Path, skipped: Skipped) -> Layout:
         layout = with_test_folder(root, [train])
         unknown = [folder for folder in folders if not split_named(folder.name)]
         if unknown and not layout.test:
-            problem = f"{root} has {train.name}/ with folders in it, but beside it {_listed(unknown)} and no test set."
-            raise SettingError("data.root", f"{problem} {NAME_THEM}")
+            problem = f"{root} has {train.name}/ with folders in it, but beside it {_listed(unknown)}"
+            raise SettingError("data.root", f"{problem} and no test set in class folders. {USE_A_MANIFEST} {NAME_THEM}")
     elif with_splits := [folder for folder in folders if _has_splits(folder)]:
         layout = _inside(root, folders, with_splits, skipped)
     elif len(folders) == 1 and not split_named(folders[0].name) and _with_images(folders[0]):
@@ -81,16 +85,21 @@ def unwrapped(folder: Path) -> Path:
     return unwrapped(inner[0]) if is_wrapper else folder
 
 
-def split_lists(root: Path, classes: Path) -> list[Path]:
-    """Files that look as if they give the split of `classes`, such as Food-101's `meta/test.txt`."""
+def split_lists(root: Path, classes: Path, skipped: Skipped) -> list[Path]:
+    """Files that look as if they give the split of `classes`, such as Food-101's `meta/test.txt`. Text comes first."""
     folders = [folder for folder in (classes, *classes.parents) if folder.is_relative_to(root)]
     folders += [inner for folder in folders for inner in subfolders(folder) if not holds_images(inner)]
-    files = [file for folder in folders for file in sorted(folder.iterdir()) if file.suffix.lower() in LIST_ENDINGS]
-    return [
-        file
-        for file in files
-        if any(PATTERNS[split].fullmatch(word) for split in HELD_OUT for word in words(file.stem))
-    ]
+    files = [file for folder in folders for file in folder.iterdir()] + list(map(Path, skipped.not_images))
+    # Above the root may be any of the user's files, so they count only if they seem to belong to it.
+    with suppress(OSError):
+        is_a_part = root.name.lower() in ("images", "imgs", "jpg")
+        files += [file for file in root.parent.iterdir() if is_a_part or file.name.startswith(root.name)]
+    lists = [file for file in files if file.suffix.lower() in LIST_ENDINGS and _names_a_test_set(file.stem)]
+    return sorted(lists, key=lambda file: (LIST_ENDINGS.index(file.suffix.lower()), file))
+
+
+def _names_a_test_set(name: str) -> bool:
+    return any(PATTERNS[split].fullmatch(word) for split in HELD_OUT for word in words(name))
 
 
 def _with_images(folder: Path) -> list[Path]:
@@ -147,7 +156,7 @@ def _check_are_classes(root: Path, folders: list[Path]) -> None:
     inner_names = Counter(inner.name for folder in folders for inner in subfolders(folder))
     repeated = [name for name, count in inner_names.items() if count > 1]
     if len(repeated) > 1 and len(repeated) >= len(inner_names) / 2:
-        problem = f"{_listed(folders)} in {root} have the same folders in them, such as {repeated[0]}/"
+        problem = f"{_listed(folders)} in {root} have the same folders in them, such as {first_few(repeated, 2)}"
         raise SettingError("data.root", f"{problem}, so they may be splits or domains and not classes. {NAME_THEM}")
 
 

@@ -148,7 +148,11 @@ class Manifest(Dataset):
             return [row._replace(split=split) for row, split in zip(rows, splits, strict=True)], origin, False
         share = self.test_share or TEST_SHARE
         origin = f"The split is ours, as {self.root.name} has no split column and there is no data.test_file: "
-        return list(_with_test_images(rows, share)), f"{origin}{100 * share:g}% of each class is the test set.", True
+        origin += f"{100 * share:g}% of each class is the test set."
+        sibling = self.root.with_name(self.root.name.replace("train", "test").replace("Train", "Test"))
+        if sibling != self.root and sibling.is_file():
+            origin += f" If {sibling.name} has labels, name it in data.test_file."
+        return list(_with_test_images(rows, share)), origin, True
 
     def _classes(self, splits: dict[str, list[Row]]) -> tuple[list[str], int]:
         """The names, pretraining classes first, and how many of those there are."""

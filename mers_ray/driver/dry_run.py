@@ -93,4 +93,5 @@ def _save_contact_sheet(console: Console, scenario: Scenario, file: Path) -> Non
     make_folder(file.parent, "--contact-sheet")
     contact_sheet(scenario).save(file)
     classes = f"the first {MOST_CLASSES} classes" if len(scenario.class_names) > MOST_CLASSES else "each class"
-    console.print(f"{file} shows up to {TRAIN_TILES} training images and then {TEST_TILES} test images of {classes}.")
+    images = f"up to {TRAIN_TILES} training images and then {TEST_TILES} test images"
+    console.print(f"{file} shows {images} of {classes}, as the sweep's first run has them.")

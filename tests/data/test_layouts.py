@@ -96,9 +96,10 @@ def test_classes_may_be_named_like_splits(classes, tmp_path):
         (two_splits("train.X1/{}", "train.X2/{}"), "could each be the training set"),
         (two_splits("a/train/{}", "a/test/{}") | two_splits("b/train/{}", "b/test/{}"), "a/, b/ .* each have splits"),
         (unsplit("images/{}") | {"meta/test.txt": "cat/1"}, r"meta/test.txt looks like the data set's own split"),
+        (unsplit(classes=["images", "annotations"]) | {"annotations/test.txt": "1"}, "test.txt looks like"),
         ({"1.png": 1}, "has no class folders"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_what_could_be_read_two_ways_is_refused(files, message, tmp_path):
     with pytest.raises(InputError, match=message):
@@ -116,6 +117,19 @@ def test_what_is_refused_can_be_settled(tmp_path):
 
     root = write_tree(tmp_path / "lists", unsplit("images/{}") | {"meta/test.txt": "cat/1"})
     assert [len(test) for _, _, test in contents(Folder(root=root, test_share=0.2))] == [2, 2]
+
+
+def test_a_split_beside_the_root_counts_if_it_is_named_after_it(tmp_path):
+    write_tree(tmp_path, unsplit("clipart/{}") | unsplit("sketch/{}") | {"clipart_test.txt": "", "test.csv": ""})
+    with pytest.raises(InputError, match=r"clipart_test\.txt looks like"):
+        open_decoded(Folder(root=tmp_path / "clipart"))
+    assert len(contents(Folder(root=tmp_path / "sketch"))) == 2
+
+
+def test_masks_beside_the_images_are_named_and_can_be_left_out(tmp_path):
+    write_tree(tmp_path, two_splits("train/{}/images", "test/{}/images") | {"train/cat/masks/a.png": 9})
+    assert "The class 'cat' joins the folders images/, masks/." in open_decoded(Folder(root=tmp_path)).notes[0]
+    assert contents(Folder(root=tmp_path, file_pattern="images/*")) == EXPECTED
 
 
 @pytest.mark.parametrize("first", [0, 1])

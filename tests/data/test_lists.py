@@ -89,6 +89,17 @@ def test_all_missing_files_are_named_and_only_used_ones_matter(tmp_path):
     assert contents(dataset.model_copy(update={"classes": 1})) == [EXPECTED[0], ("1", [], [])]
 
 
+def test_the_recipes_in_the_docs(tmp_path):
+    pets = {"images/Bengal_1.jpg": 1, "images/Bengal_2.jpg": 2, "images/Bengal_1.mat": "features"}
+    write_tree(tmp_path, pets | {"a/trainval.txt": "Bengal_1 6 1 2\n", "a/test.txt": "Bengal_2 6 1 2\n"})
+    files = {"root": tmp_path / "a/trainval.txt", "test_file": tmp_path / "a/test.txt", "images": tmp_path / "images"}
+    assert contents(Manifest(**files, columns={"path": 1, "label": 2})) == [("6", [1], [2])]
+    write_tree(
+        tmp_path, {"images/pie/7.jpg": 3, "images/pie/8.jpg": 4, "a/trainval.txt": "pie/7", "a/test.txt": "pie/8"}
+    )
+    assert contents(Manifest(**files)) == [("pie", [3], [4])]
+
+
 def test_an_image_in_both_lists_is_refused(tmp_path):
     dataset = lists(tmp_path, "", "{id}.png {label}")
     write_tree(tmp_path, {"test.txt": "img/0/a.png 0"})
