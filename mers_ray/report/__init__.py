@@ -6,6 +6,7 @@ from mers_ray.common.imports import lazy_names
 
 if TYPE_CHECKING:
     from mers_ray.report.comparisons import compare, split_gain
+    from mers_ray.report.memory import frontier
     from mers_ray.report.methods import across_methods
     from mers_ray.report.paper import against_paper
     from mers_ray.report.results import Results, load
@@ -20,6 +21,7 @@ __all__ = [
     "cells",
     "compare",
     "costs",
+    "frontier",
     "load",
     "paper_table",
     "split_gain",
@@ -34,6 +36,7 @@ _MODULES = {
     "cells": "tables",
     "compare": "comparisons",
     "costs": "spending",
+    "frontier": "memory",
     "load": "results",
     "paper_table": "tables",
     "split_gain": "comparisons",

@@ -17,6 +17,7 @@ from mers_ray.results.summary import compared_marks
 
 STATISTICS = ["seeds", "difference", "low", "high", "p", "p_holm", "withheld", *MARK_COLUMNS]
 PLAIN_REPLAY = ("er random", "er reservoir")  # the baseline in a table of several methods
+BESIDE_THE_SELECTOR = ("distillation", "correction", "codec", "codec.quality", "codec.side")
 PARTS = ("coverage", "second embedding", "total")
 
 
@@ -63,7 +64,7 @@ def split_gain(results: Results, metric: str = "faa") -> pd.DataFrame:
                     "equal_compute"
                 )
                 trio = settings[random], single, mers
-                has_same_add_ons = len({(one.get("distillation"), one.get("correction")) for one in trio}) == 1
+                has_same_add_ons = all(len({one.get(key) for one in trio}) == 1 for key in BESIDE_THE_SELECTOR)
                 if is_plain and has_same_add_ons and all(single[key] == mers[key] for key in shared):
                     low, middle, high = values[[random, alone, arm]].dropna().to_numpy().T
                     marks = _marks(results, table, size, [random, alone, arm])

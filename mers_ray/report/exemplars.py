@@ -36,7 +36,7 @@ def exemplar_images(view: View) -> Iterator[Plot]:
                 line(edge - 0.5, color="white", linewidth=1)
         panel.spines[:].set_visible(False)
         panel.tick_params(length=0)
-    caption = f"The first episode's exemplars: a row for each class, with up to {SHEET_EXEMPLARS} of them, best first."
+    caption = f"The first episode's exemplars as they are stored: up to {SHEET_EXEMPLARS} of each class, best first."
     yield Plot("exemplars", caption, figure)
 
 

@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from mers_ray.common.byte_sizes import limit_in_bytes
 from mers_ray.report.marking import figure_notes, is_marked, ring
 from mers_ray.report.results import Results
 from mers_ray.report.style import MARKERS, Plot, Styles, add_legend, label_rows, log_axis, panels, wrapped
@@ -56,7 +57,7 @@ class View:
 
 def by_buffer_size(view: View) -> Iterator[Plot]:
     sizes, arms = sizes_of(view.runs), list(view.runs.arm.unique())
-    is_curve, is_logarithmic = len(sizes) > 1, not {0, "all"} & set(sizes)
+    is_curve, is_logarithmic = len(sizes) > 1, all(size and not isinstance(size, str) for size in sizes)
     size = (4.2, 3.2) if is_curve else (2.9 + 0.035 * max(map(len, arms)), 0.7 + 0.3 * len(arms))
     figure, axes = panels(view.table if is_curve else f"{view.table}, buffer {sizes[0]}", 2, size, sharey=not is_curve)
     notes = view.notes()
@@ -64,6 +65,7 @@ def by_buffer_size(view: View) -> Iterator[Plot]:
         label = f"{METRIC_NAMES[metric]} (%)"
         for row, arm in enumerate(arms):
             means = means_by(view.results, view.runs[view.runs.arm == arm], "buffer_size", metric)
+            means = means.loc[[size for size in sizes if size in means.index]]
             if is_curve:
                 places = means.index if is_logarithmic else list(map(sizes.index, means.index))
                 panel.errorbar(places, means["mean"], means["sem"], label=arm, capsize=2, **view.styles[arm])
@@ -78,7 +80,8 @@ def by_buffer_size(view: View) -> Iterator[Plot]:
                 notes.append(scored_note(bound["scored_episodes"]))
         if is_curve:
             log_axis(panel, sizes) if is_logarithmic else panel.set_xticks(range(len(sizes)), map(str, sizes))
-            panel.set(xlabel="Buffer size (images)", ylabel=label)
+            unit = "" if any(map(limit_in_bytes, sizes)) else " (images)"
+            panel.set(xlabel=f"Buffer size{unit}", ylabel=label)
         else:
             panel.set_yticks(range(len(arms)), arms)
             panel.set(xlabel=label, ylim=(len(arms) - 0.5, -0.5))

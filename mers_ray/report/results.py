@@ -13,7 +13,7 @@ from mers_ray.results.names import arm_name, full_arm_name, is_bound, table_name
 from mers_ray.results.outcome import PROVENANCE, Outcome
 from mers_ray.results.prices import DOLLARS, Prices
 from mers_ray.results.reader import read_outcomes
-from mers_ray.results.rows import ALWAYS_SHOWN, FlatSettings, shown_settings
+from mers_ray.results.rows import FlatSettings, setting_columns, shown_settings
 from mers_ray.results.run_list import RunList, output_folder, read_run_list
 from mers_ray.results.summary import Cell, Place, group_cells
 from mers_ray.store.folder import Store
@@ -98,7 +98,8 @@ def assemble(
                 **outcome.provenance(),
             }
         )
-    columns = ["run_id", "table", "arm", "is_bound", *ALWAYS_SHOWN, *varying, "status", "failure", "curve", "matrix"]
+    columns = ["run_id", "table", "arm", "is_bound", *setting_columns(rows, varying)]
+    columns += ["status", "failure", "curve", "matrix"]
     columns += [*METRICS, *DOLLARS, "diverged", *PROVENANCE, "step_curve", *own_metrics(planned.values())]
     types = {"is_bound": bool, "diverged": bool, **dict.fromkeys(METRICS, float)}
     runs = pd.DataFrame(rows, columns=list(dict.fromkeys(columns))).astype(types)

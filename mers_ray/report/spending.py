@@ -41,7 +41,7 @@ def cost_sheets(results: Results) -> list[Sheet]:
     """As Table 3 in the supplement of Prabhu et al. (2023)."""
     prices, sheets = results.prices, []
     notes = [
-        f"For one run, as if nothing were shared. Memory is the buffer's decoded pixels at its fullest, at "
+        f"For one run, as if nothing were shared. Memory is the buffer's stored bytes at its fullest, at "
         f"${prices.gb_month:g} a GB-month for {prices.months:g} month{'s' * (prices.months != 1)}. Training, selection "
         f"and SSL are in FLOPs, at ${prices.gpu_hour:g} an hour for a GPU that sustains {prices.tflops:g} TFLOP/s. "
         "SSL includes pretrained embeddings. Pretraining and evaluation are left out."
@@ -49,7 +49,7 @@ def cost_sheets(results: Results) -> list[Sheet]:
     for table, group in costs(results).groupby("table", sort=False):
         rows = []
         for row in group.to_dict("records"):
-            spent = [_shown(key, row[key]) for key in COLUMNS]
+            spent = [cost_text(key, row[key]) for key in COLUMNS]
             texts = row["arm"], str(row["buffer_size"]), *spent, marked(f"{row['faa']:.2f}", row["marks"])
             rows.append([Entry(text) for text in texts])
         title, columns = f"Memory against compute: {table}", ["Arm", "Buffer", *COLUMNS.values(), "FAA"]
@@ -104,7 +104,7 @@ def by_budget(results: Results, styles: Styles) -> Iterator[Plot]:
     yield Plot("budget", f"Accuracy against the budget, which is counted in iterations of naive. {BARS}", figure)
 
 
-def _shown(key: str, value: float) -> str:
+def cost_text(key: str, value: float) -> str:
     if np.isnan(value):
         return "–"
     if key in DOLLARS:

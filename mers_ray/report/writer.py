@@ -4,7 +4,7 @@ import base64
 import io
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from mers_ray.common.errors import InputError
 from mers_ray.report import exemplars, figures
 from mers_ray.report.comparisons import comparison_sheets, gain_sheets
 from mers_ray.report.formats import Sheet, latex, latex_document, markdown
+from mers_ray.report.memory import by_bytes, compares_bytes, frontier_sheets
 from mers_ray.report.methods import across_methods, baselines_named, method_sheets
 from mers_ray.report.overview import forms_lines, summary_lines
 from mers_ray.report.paper import paper_sheets
@@ -68,14 +69,20 @@ def _sections(results: Results, baseline: str | None) -> Iterator[tuple[str, lis
     styles = arm_styles(results.runs.arm[~results.runs.is_bound])
     yield "Costs", [*cost_sheets(results), *by_budget(results, styles)]
     views = [figures.View(results, table, styles) for table in _tables(results)[:MOST_TABLES_DRAWN]]
+    if compares_bytes(results):
+        yield "Memory", [*frontier_sheets(results), *_drawn([by_bytes], views)]
     for title, drawings in {
         "Figures": (figures.by_buffer_size, figures.over_episodes, figures.over_steps, figures.matrices, by_compute),
         "Ablations": (figures.ablations,),
         "What was selected": (exemplars.exemplar_images, exemplars.exemplar_places),
     }.items():
-        plots = [(view, plot) for draw in drawings for view in views for plot in draw(view)]
-        yield title, [Plot(f"{plot.name} {view.table}", plot.caption, plot.figure) for view, plot in plots]
+        yield title, _drawn(drawings, views)
     yield "Missing and failed", unfinished_sheets(results)
+
+
+def _drawn(drawings: Sequence[Callable[[figures.View], Iterator[Plot]]], views: list[figures.View]) -> list[Plot]:
+    plots = [(view, plot) for draw in drawings for view in views for plot in draw(view)]
+    return [Plot(f"{plot.name} {view.table}", plot.caption, plot.figure) for view, plot in plots]
 
 
 def _method_plots(together: Results) -> Iterator[Plot]:

@@ -72,6 +72,11 @@ def shown_settings(settings: FlatSettings, varying: Iterable[str]) -> dict[str, 
     return always | {key: cell_value(settings, key) for key in varying}
 
 
+def setting_columns(rows: Iterable[Mapping[str, Any]], varying: Iterable[str]) -> list[str]:
+    in_bytes = ["buffer_bytes"] if any("buffer_bytes" in row for row in rows) else []
+    return [*ALWAYS_SHOWN, *in_bytes, *varying]
+
+
 def cell_value(settings: FlatSettings, key: str) -> Any:
     """Empty if the run does not use the setting."""
     value = settings.get(key, "raw" if key == "codec" and settings["buffer_size"] else "")
@@ -82,8 +87,7 @@ def write_results(
     path: Path, rows: Iterable[Mapping[str, Any]], varying: Iterable[str], own_metrics: Iterable[str] = ()
 ) -> None:
     rows = list(rows)
-    in_bytes = ["buffer_bytes"] if any("buffer_bytes" in row for row in rows) else []
-    columns = ["run_id", *ALWAYS_SHOWN, *in_bytes, *varying, *METRICS, *DOLLARS, *PROVENANCE, *own_metrics]
+    columns = ["run_id", *setting_columns(rows, varying), *METRICS, *DOLLARS, *PROVENANCE, *own_metrics]
     write_csv(path, list(dict.fromkeys(columns)), rows)
 
 

@@ -63,6 +63,7 @@ class Comparison:
 def comparisons(device: torch.device) -> Iterator[Comparison]:
     arms = {name: {"method": name, **EPOCHS} for name in registered(Method) if name != "naive"}
     arms |= {"derpp, with a reservoir": EPOCHS | {"method": "derpp", "buffer_policy": "reservoir"}}
+    arms |= {"derpp, with WebP exemplars": EPOCHS | {"method": "derpp", "buffer_size": "10 kB", "codec": "webp"}}
     arms |= {"er, with adamw and distillation": EPOCHS | COMBINED}
     arms |= {"naive, under a budget": BUDGETED, "simclr and vicreg": EPOCHS | SELF_SUPERVISED}
     has_graphs, has_gpu = graph.capture_for(device) is not None, device.type == "cuda"

@@ -24,6 +24,7 @@ RECIPES = [
 ]
 STRONG = {"name": "random_resized_crop", "jitter": 0.4, "cutout": 0.5}
 COMBINED = [
+    {"method": "er_ace", "buffer_size": "900 B", "codec": "webp"},
     {"method": "derpp", "buffer_policy": "reservoir", "train.evaluate_every": 3},
     {"method": "er", "distillation": "mse", "correction": "bic", "train.augmentation": STRONG},
 ]

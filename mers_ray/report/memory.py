@@ -1,0 +1,86 @@
+"""Accuracy for the bytes that are stored, and the arms that no other beats in accuracy, memory and compute at once."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
+
+from mers_ray.common.byte_sizes import limit_in_bytes
+from mers_ray.report.figures import BARS, View
+from mers_ray.report.formats import Entry, Sheet
+from mers_ray.report.marking import ring
+from mers_ray.report.results import CELL, Results
+from mers_ray.report.spending import cost_text, costs
+from mers_ray.report.style import Plot, add_legend, panels
+from mers_ray.report.tables import METRIC_NAMES, cell_text, cells, mark_notes
+
+
+def frontier(results: Results) -> pd.DataFrame:
+    """Each cell's mean FAA, bytes and FLOPs. It is `on_frontier` if no cell of its table is better in one of the three
+    and as good in the others. A cell that lacks seeds is not on the frontier, and keeps no other off it.
+    """
+    accuracy = cells(results, "faa")[[*CELL, "is_bound", "stderr", "is_complete"]]
+    frame = costs(results)[[*CELL, "faa", "stored_bytes", "flops", "marks"]].merge(accuracy, on=CELL)
+    frame = frame[~frame.is_bound & (frame.stored_bytes > 0)].drop(columns="is_bound").assign(on_frontier=False)
+    for _, rivals in frame[frame.is_complete].groupby("table"):
+        scores = np.column_stack([rivals.faa, -rivals.stored_bytes, -rivals.flops])  # higher is better
+        is_beaten = [((scores >= own).all(axis=1) & (scores > own).any(axis=1)).any() for own in scores]
+        frame.loc[rivals.index, "on_frontier"] = ~np.array(is_beaten)
+    return frame.reset_index(drop=True)
+
+
+def compares_bytes(results: Results) -> bool:
+    """Otherwise the bytes are just the buffer size times a constant."""
+    return any("codec" in run or limit_in_bytes(run["buffer_size"]) for run in results.settings.values())
+
+
+def frontier_sheets(results: Results) -> list[Sheet]:
+    notes = [
+        "Bold: on the frontier, since no other row is as accurate with no more memory and no more compute. That goes "
+        "by the means, so a row within noise of another may be on it by chance. Memory is the buffer at its fullest."
+    ]
+    sheets = []
+    for table, group in frontier(results).groupby("table", sort=False):
+        rows = []
+        for row in group.sort_values("faa", ascending=False).to_dict("records"):
+            spent = [cost_text(key, row[key]) for key in ("stored_bytes", "flops")]
+            texts = row["arm"], str(row["buffer_size"]), *spent, cell_text(row["faa"], row["stderr"], row["marks"])
+            rows.append([Entry(text, bold=row["on_frontier"]) for text in texts])
+        title, columns = f"Accuracy, memory and compute: {table}", ["Arm", "Buffer", "Memory", "FLOPs", "FAA"]
+        sheets.append(Sheet(f"frontier {table}", title, columns, rows, notes + mark_notes(results, group), group))
+    return sheets
+
+
+def by_bytes(view: View) -> Iterator[Plot]:
+    points = frontier(view.results)
+    points = points[points.table == view.table].sort_values("stored_bytes")
+    if points.empty:
+        return
+    figure, (memory, compute) = panels(view.table, 2, (3.8, 3.2), sharey=True)
+    for arm in (arm for arm in view.runs.arm.unique() if arm in set(points.arm)):
+        own, style = points[points.arm == arm], view.styles[arm]
+        best = own[own.on_frontier]
+        for panel, cost in (memory, "stored_bytes"), (compute, "flops"):
+            line = {"label": arm} if panel is memory else {"linestyle": ""}
+            panel.errorbar(own[cost], own.faa, own.stderr, capsize=2, markerfacecolor="white", **line, **style)
+            panel.plot(best[cost], best.faa, linestyle="", markersize=6, zorder=3, **style)
+            ring(panel, own[cost], own.faa, own.marks != "")
+    _logarithmic(memory, "Stored bytes", EngFormatter("B"))
+    _logarithmic(compute, "Compute (FLOP)", EngFormatter())
+    memory.set_ylabel(f"{METRIC_NAMES['faa']} (%)")
+    add_legend(figure, ["Filled: on the frontier of accuracy, memory and compute.", *view.notes()])
+    yield Plot("bytes", f"Accuracy against the bytes in the buffer at its fullest, and against compute. {BARS}", figure)
+
+
+def _logarithmic(panel: Axes, label: str, numbers: EngFormatter) -> None:
+    """At least a factor of 3 wide, so that a few percent do not look like a gap."""
+    panel.set(xscale="log", xlabel=label)
+    low, high = panel.get_xlim()
+    margin = max(1.1, np.sqrt(3 * low / high))
+    panel.set_xlim(low / margin, high * margin)
+    panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
+    panel.xaxis.set_major_formatter(numbers)
+    panel.xaxis.set_minor_formatter(NullFormatter())
+    panel.grid(alpha=0.25)
