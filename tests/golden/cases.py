@@ -110,6 +110,9 @@ def _components():
     cases["model.resnet32"] = {"model": "resnet32", "model.width": 4}
     cases["buffer_policy.reservoir"] = {"buffer_policy": "reservoir", "train.evaluate_every": 2}
     cases["buffer_policy.reservoir: stored logits"] = {"buffer_policy": "reservoir", "method": "remembering_method"}
+    # A raw codec guards the sharing of bytes. The other two's files may change with the libraries inside Pillow.
+    cases["codec.raw"] = {"codec.side": 4, "buffer_size": "700 B", "method": "remembering_method"}
+    cases["codec.webp"], cases["codec.jpeg"] = {"codec": "webp"}, {"codec": "jpeg"}
     cases["selector.craig"] = {"selector": "craig", "embeddings": None}
     cases["embeddings.model"] = {"embeddings": ["model"]}
     cases["embeddings.simclr: equal compute"] = {"equal_compute": "simclr", "embeddings.simclr.hidden_size": 16}
