@@ -63,6 +63,7 @@ class ImageList:
         raise self._unknown_columns(table, image_places)
 
     def rows(self) -> Iterator[Row]:
+        has_endings = False
         for number, cells in self.table.rows():
             if empty := [name for name, text in cells.items() if not text and name != "timestamp"]:
                 raise TableError(self.file, number, f"the {empty[0]} is empty. Fill it in, or remove the row.")
@@ -73,6 +74,9 @@ class ImageList:
             if others:
                 problem = f"'{cells['path']}' could be {path} or {others[0]}. Write its ending, or remove one."
                 raise TableError(self.file, number, problem)
+            has_endings = has_endings or has_image_ending(cells["path"])
+            if has_endings and not has_image_ending(path) and not os.path.isfile(path):  # such as a row of totals
+                raise TableError(self.file, number, f"the file {path} is not there.")
             label = cells.get("label") or path.rsplit("/", 2)[-2]  # in a list of paths alone, the folder is the class
             label = intern(unicodedata.normalize("NFC", " ".join(label.split())))
             split = SPLITS.get(cells.get("split", "").lower(), "")
@@ -82,10 +86,13 @@ class ImageList:
         """Sorting a sheet can move its header down, and the rows above it must not pass for a title."""
         above = self.table.rows_above_header()
         for number, cells in above:
+            if not self.table.header.is_in_file and self._is_an_image(cells["path"]):
+                raise TableError(self.file, number, "a cell is empty. Fill it in, or remove the row.")
             if self._lists_an_image(cells):
                 problem = f"it lists an image, but the header is below it, in row {self.table.header.number}."
                 raise TableError(self.file, number, f"{problem} Move the header to the top.")
-        notes = [f"Skipped {counted(len(above), 'row')} above the header of {self.file.name}."] if above else []
+        top = "the header" if self.table.header.is_in_file else "the first image"
+        notes = [f"Skipped {counted(len(above), 'row')} above {top} of {self.file.name}."] if above else []
         if "label" not in self.table.header.places:
             notes.append(f"{self.file.name} has no labels, so each image's folder is its class.")
         return notes

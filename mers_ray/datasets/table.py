@@ -36,9 +36,10 @@ class TableError(InputError):
 @dataclass(frozen=True)
 class Header:
     delimiter: str
-    number: int  # 0 if the file has none
+    number: int  # of its row or, if the file has none, of the last row before the data
     titles: list[str]  # of all columns, as typed
     places: dict[str, int]  # of the columns that were asked for
+    is_in_file: bool = True
 
     def named(self, cells: list[str]) -> dict[str, str]:
         return {name: cells[place].strip() if place < len(cells) else "" for name, place in self.places.items()}
@@ -76,7 +77,7 @@ class Table:
             self._check_quotes(number, cells)
             if number > header.number:
                 if any(map(str.strip, cells[width:])):
-                    first = "header" if header.number else "first rows"
+                    first = "header" if header.is_in_file else "first rows"
                     problem = f"it has more cells than the {first}. Put '{header.delimiter}' in quotes."
                     raise TableError(self.path, number, problem)
                 yield number, cells + [""] * (width - len(cells))
@@ -84,9 +85,8 @@ class Table:
     def rows_above_header(self) -> list[tuple[int, dict[str, str]]]:
         """Usually they hold a title."""
         header = self.header
-        return [
-            (number, header.named(cells)) for number, cells in self._top(header.delimiter) if number < header.number
-        ]
+        stop = header.number if header.is_in_file else header.number + 1
+        return [(number, header.named(cells)) for number, cells in self._top(header.delimiter) if number < stop]
 
     @cached_property
     def header(self) -> Header:
@@ -100,7 +100,8 @@ class Table:
         if numbers := {name: number for name, number in self.chosen.items() if isinstance(number, int)}:
             width = max(len(self.first_row[1]), *numbers.values())
             titles = [f"number {place + 1}" for place in range(width)]
-            return Header(self._usual_delimiter, 0, titles, {name: number - 1 for name, number in numbers.items()})
+            places = {name: number - 1 for name, number in numbers.items()}
+            return Header(self._usual_delimiter, self.first_row[0] - 1, titles, places, is_in_file=False)
         rows = [(delimiter, record) for delimiter in DELIMITERS for record in self._top(delimiter)]
         if self._usual_delimiter == " ":
             rows.append((" ", self.first_row))

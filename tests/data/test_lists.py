@@ -31,6 +31,7 @@ def lists(root, header, line, **settings):
         ("", "{label}\t{id}.png", {}),
         ("", "{id},{label}", {}),
         ("", "{id}.png", {}),
+        ("sep=;", "{id}.png;{label}", {}),
         ("", "7;{label};{id}.png", {"path": 3, "label": 2}),
         ("", "{id}.png 7 {label}", {"path": 1, "label": 3}),
         ("filepaths,labels", "{id}.png,{label}", {"path": "filepaths", "label": "labels"}),
@@ -98,6 +99,18 @@ def test_the_recipes_in_the_docs(tmp_path):
         tmp_path, {"images/pie/7.jpg": 3, "images/pie/8.jpg": 4, "a/trainval.txt": "pie/7", "a/test.txt": "pie/8"}
     )
     assert contents(Manifest(**files)) == [("pie", [3], [4])]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("img/0/a.png,\nimg/0/e.png,0\nimg/1/d.png,1", "row 1: a cell is empty"),
+        ("img/0/a.png,0\nTotal,1", "row 2: .*Total"),
+    ],
+)
+def test_a_row_of_a_list_is_not_taken_for_a_title_nor_a_total_for_a_row(text, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        open_decoded(Manifest(root=write_tree(tmp_path, IMAGES | {"list.csv": text}) / "list.csv", classes=1))
 
 
 def test_an_image_in_both_lists_is_refused(tmp_path):
