@@ -45,14 +45,12 @@ class Folder(Dataset):
             layout = self._named_layout(skipped)
         else:
             layout = find_layout(self.root, skipped)
-            if not layout.test and (official := self._official_splits(layout)):
+            if official := self._official_splits(layout):
                 return official
         train = self._read(layout.train, layout.classes_first, skipped)
         test = self._read(layout.test, layout.classes_first, skipped) if layout.test else None
         if not (is_named or layout.test or layout.unlabelled or self.test_share):
             _refuse_lists(split_lists(self.root, layout.train[0], skipped))
-        if test is None:  # a folder without images is then no class
-            train = {name: files for name, files in train.items() if files}
         notes = [*_subfolder_notes(train), *skipped.sentences()]
         return labelled_splits(train, test, split_origin=self._origin(layout), notes=notes, test_share=self.test_share)
 
@@ -60,9 +58,14 @@ class Folder(Dataset):
         if self.test_share:  # the user wants a split of ours
             return None
         classes, home = layout.train[0], layout.train[0].parent
-        if classes.name == "images" and (home / "images.txt").is_file() and Cub200(root=home).is_present():
+        if (
+            not layout.test
+            and classes.name == "images"
+            and (home / "images.txt").is_file()
+            and Cub200(root=home).is_present()
+        ):
             return Cub200(root=home).load()
-        if classes.name == "train" and (home / TINYIMAGENET_LABELS).is_file():
+        if classes.name == "train" and layout.test in ([], [home / "val"]) and (home / TINYIMAGENET_LABELS).is_file():
             return TinyImageNet(root=home).load()
         return None
 
@@ -84,7 +87,7 @@ class Folder(Dataset):
                 raise SettingError(
                     "data.file_pattern", f"no image's path in {folders[0]} ends in '{self.file_pattern}'."
                 )
-        return classes
+        return {name: files for name, files in classes.items() if files}  # an empty folder is no class
 
     def _named_layout(self, skipped: Skipped) -> Layout:
         train = self._folders("train_folder", self.train_folder or "train")

@@ -29,6 +29,7 @@ def unsplit(folder="{}", classes=("cat", "dog"), count=10):
     ("train", "test", "others"),
     [
         ("train/{}", "valid/{}", {"test/1.png": 9}),
+        ("train/{}", "val/{}", {"val/images/README": "sorted into classes"}),
         ("train/{}", "val/{}", {"test/unknown/1.png": 9}),
         ("Training/{}", "Test/{}", {"test-multiple_fruits/1.png": 9}),
         ("training/{}", "validation/{}", {"evaluation/cat/1.png": 9}),

@@ -102,7 +102,7 @@ def test_a_folder_of_photographs_as_people_have_them(tmp_path):
         (lambda root: os.truncate(root / "train/bee/2.png", 60), r"cannot read .*bee/2\.png"),
         (lambda root: (root / "test/cat/IMG_1.HEIC").write_bytes(b"x"), r"cannot read .*IMG_1\.HEIC"),
         (lambda root: shutil.rmtree(root / "test/cat"), "no test images for the class 'cat'"),
-        (lambda root: (root / "test/eel").mkdir(), "no training images for the class 'eel'"),
+        (lambda root: shutil.copytree(root / "test/cat", root / "test/eel"), "no training images for the class 'eel'"),
         (shutil.rmtree, "there is no folder"),
     ],
 )
