@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from mers_ray.common.imports import lazy_names
 
 if TYPE_CHECKING:
+    from mers_ray.api import run_sweep
     from mers_ray.budgeted.corrections import Correction
     from mers_ray.budgeted.distillation import TeacherLoss
     from mers_ray.budgeted.samplers import Pool, Sampler
@@ -54,6 +55,7 @@ __all__ = [
     "TeacherLoss",
     "frozen_copy",
     "register",
+    "run_sweep",
     "select",
 ]
 
@@ -86,6 +88,7 @@ _MODULES = {
     "TeacherLoss": "budgeted.distillation",
     "frozen_copy": "training.networks",
     "register": "common.registry",
+    "run_sweep": "api",
     "select": "selectors.library",
 }
 __getattr__ = lazy_names(__name__, _MODULES)

@@ -4,12 +4,12 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from mers_ray.cli.command import exit_code
+from mers_ray.cli.command import exit_code, program_name
 from mers_ray.common.imports import large_imports
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m mers_ray.check", description=__doc__)
+    parser = argparse.ArgumentParser(prog=program_name("mers_ray.check"), description=__doc__)
     parser.add_argument("--no-timing", action="store_true", help="only check that the results are right")
     arguments = parser.parse_args(argv)
     return exit_code(lambda: _check(arguments), if_interrupted="The check is incomplete.")

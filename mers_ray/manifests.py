@@ -6,7 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 
-from mers_ray.cli.command import FINISHED, exit_code, make_folder, path_argument
+from mers_ray.cli.command import FINISHED, exit_code, make_folder, path_argument, program_name
 from mers_ray.common.errors import InputError
 from mers_ray.datasets.listing import Skipped
 from mers_ray.datasets.timestamps import DATE_ORDERS
@@ -14,7 +14,7 @@ from mers_ray.results.rows import write_csv
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m mers_ray.manifests", description=__doc__)
+    parser = argparse.ArgumentParser(prog=program_name("mers_ray.manifests"), description=__doc__)
     commands = parser.add_subparsers(dest="name", required=True)
     first, second = commands.add_parser("imagenet2k"), commands.add_parser("cglm")
     for command, option, meaning in [

@@ -4,12 +4,12 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from mers_ray.cli.command import FAILED, FINISHED, exit_code
+from mers_ray.cli.command import FAILED, FINISHED, exit_code, program_name
 from mers_ray.driver.ray.node import serve_node
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m mers_ray.node", description=__doc__, allow_abbrev=False)
+    parser = argparse.ArgumentParser(prog=program_name("mers_ray.node"), description=__doc__, allow_abbrev=False)
     role = parser.add_mutually_exclusive_group(required=True)
     role.add_argument("--head", metavar="HOST:PORT", help="start a cluster at this address of this machine")
     role.add_argument("--join", metavar="HOST:PORT", help="join the cluster whose head is there, or soon will be")

@@ -11,6 +11,8 @@ from mers_ray.common.imports import large_imports
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = sweep_file_parser("mers_ray.run", __doc__)
+    parser.add_argument("--id", help="do the file's run that has this id, as a failed sweep names it")
+    parser.add_argument("--pdb", action="store_true", help="on an error, open the debugger where it was raised")
     add_revision_options(parser)
     arguments = parser.parse_args(argv)
     check_revision_options(parser, arguments)

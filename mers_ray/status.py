@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from mers_ray.cli.command import FINISHED, exit_code, path_argument
+from mers_ray.cli.command import FINISHED, exit_code, path_argument, program_name
 from mers_ray.common.errors import InputError
 from mers_ray.common.wording import counted
 from mers_ray.results.cleaning import Claim, Cleaner
@@ -22,7 +22,7 @@ UNCLAIMED = "unclaimed"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m mers_ray.status", description=__doc__)
+    parser = argparse.ArgumentParser(prog=program_name("mers_ray.status"), description=__doc__)
     parser.add_argument("folder", nargs="?", type=path_argument, default=Path("runs"), help="runs, or runs/NAME")
     parser.add_argument("--clean", action="store_true", help="delete leftovers, and what --drop names; never a result")
     parser.add_argument(

@@ -12,18 +12,18 @@ from contextlib import suppress
 from http.client import HTTPConnection
 from pathlib import Path
 
-from mers_ray.cli.command import FAILED, FINISHED, INTERRUPTED, exit_code, path_argument
+from mers_ray.cli.command import FAILED, FINISHED, INTERRUPTED, exit_code, path_argument, program_name
 from mers_ray.common.errors import InputError
 from mers_ray.tracking.client import all_experiments
 from mers_ray.tracking.experiments import open_client
-from mers_ray.tracking.location import QUIET, is_server, runs_page, tracking_uri, without_credentials
+from mers_ray.tracking.location import QUIET, is_server, pages, tracking_uri, without_credentials
 
 HOST = "127.0.0.1"
 USUAL_PORT = 5000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m mers_ray.ui", description=__doc__)
+    parser = argparse.ArgumentParser(prog=program_name("mers_ray.ui"), description=__doc__)
     parser.add_argument("out", nargs="?", type=path_argument, default=Path("runs"), help="default: runs")
     parser.add_argument("--port", type=int, help=f"default: {USUAL_PORT}, or any free port if that is taken")
     arguments = parser.parse_args(argv)
@@ -75,7 +75,9 @@ def _serve(out: Path, wanted_port: int | None) -> int:
             time.sleep(0.2)
         if server.poll() is None:
             for experiment in experiments:
-                print(f"{experiment.name}: {runs_page(f'http://{HOST}:{port}', experiment.experiment_id)}")
+                for shown, link in pages(f"http://{HOST}:{port}", experiment.experiment_id).items():
+                    print(f"{experiment.name}, {shown}: {link}")
+            print("To keep a link's columns after a reload, click 'Override saved view' on its page.")
             print("Ctrl-C stops the UI.", flush=True)
         server.wait()
     except KeyboardInterrupt:

@@ -14,6 +14,13 @@ from mers_ray.common.paths import expand_home
 FINISHED, FAILED, BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 0, 1, 2, 130, 141
 
 
+def program_name(module: str) -> str:
+    """As the user has typed it: `mers-ray sweep` or `python -m mers_ray.sweep`."""
+    if Path(sys.argv[0]).name == "mers-ray":
+        return f"mers-ray {module.removeprefix('mers_ray.')}"
+    return f"python -m {module}"
+
+
 def path_argument(text: str) -> Path:
     return expand_home(text)
 

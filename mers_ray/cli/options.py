@@ -3,11 +3,11 @@
 import argparse
 from pathlib import Path
 
-from mers_ray.cli.command import path_argument
+from mers_ray.cli.command import path_argument, program_name
 
 
 def sweep_file_parser(module: str, description: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog=f"python -m {module}", description=description)
+    parser = argparse.ArgumentParser(prog=program_name(module), description=description)
     parser.add_argument(
         "file", type=path_argument, help="a sweep file, or the name of a shipped one, such as quickstart"
     )
@@ -17,6 +17,9 @@ def sweep_file_parser(module: str, description: str | None) -> argparse.Argument
         default=[],
         metavar="KEY=VALUE",
         help="change a setting, or pin an axis; the key is dotted and the value is YAML",
+    )
+    parser.add_argument(
+        "--plugin", type=path_argument, action="append", default=[], metavar="FILE", help="load this plug-in too"
     )
     parser.add_argument("--out", type=path_argument, default=Path("runs"), help="the output folder (default: runs)")
     return parser
@@ -32,7 +35,8 @@ def add_revision_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--unadopt", action="store_true", help="undo --adopt for this command's runs, and compute them")
     group.add_argument(
         "--rerun", type=_words, action="extend", default=[], metavar="IDS",
-        help="compute these runs again; `all` is every run of this command, which --set can narrow",
+        help="compute these runs again; `all` is every run of this command, which --set can narrow, and "
+        "`incomplete` those that finished without their predictions or without what `keep` asks for",
     )  # fmt: skip
     group.add_argument(
         "--keep-shared", action="store_true", help="with --rerun, reuse the first episodes and embeddings"

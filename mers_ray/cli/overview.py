@@ -1,6 +1,6 @@
 """What a sweep says before it runs, and of the runs that failed."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,21 +8,27 @@ from typing import Any
 from rich.console import Console
 
 from mers_ray.cli.reasons import print_reasons
+from mers_ray.cli.terminal import command_line
 from mers_ray.common.hardware import Hardware
-from mers_ray.common.wording import counted
+from mers_ray.common.wording import counted, first_few
 from mers_ray.config.entries import whole_setting
 from mers_ray.config.planner import Plan, PlannedRun
 from mers_ray.data.cache import source_key
 from mers_ray.data.scenario import depends_on_seed
 from mers_ray.data.summary import describe_data, describe_episodes
 from mers_ray.jobs.job import Job
+from mers_ray.jobs.running import lacks_something
 from mers_ray.jobs.status import Status, with_other_data
 from mers_ray.jobs.stored import Jobs
-from mers_ray.results.names import run_name
+from mers_ray.results.labels import label_of
+from mers_ray.results.names import arm_name, full_arm_name, is_bound
+from mers_ray.results.rows import varying_keys
 from mers_ray.results.run_list import last_run_list
+from mers_ray.results.run_names import RunNames
 from mers_ray.store.folder import Store
 
 MOST_FAILURES_SHOWN = 20
+MOST_ARMS_SHOWN = 50
 MOST_STREAMS_SHOWN = 3
 # These settings do not change which images a run uses.
 KEEP_THE_IMAGES = {"episodes", "first_episode_classes", "stream", "crop_padding", "flip"}
@@ -46,6 +52,7 @@ def print_plan(
     print_data(console, jobs)
     last = last_run_list(out / plan.sweep.name)
     print_reasons(console, status, with_other_data(Store(out), status.unfinished, last.runs if last else ()))
+    print_incomplete(console, plan, out, status.finished)
 
 
 def print_data(console: Console, jobs: Iterable[Job]) -> None:
@@ -119,12 +126,41 @@ def _print_ignored(console: Console, plan: Plan) -> None:
             console.print(f"--set {key} changes nothing, since none of these runs uses it.")
 
 
-def print_failures(console: Console, store: Store, failed: Sequence[Job], varying: Sequence[str]) -> None:
+def print_arms(console: Console, plan: Plan) -> None:
+    """With the names that `labels` and `--baseline` take."""
+    runs = [run.config.settings for run in plan.runs]
+    varying = varying_keys([run for run in runs if not is_bound(run)])
+    counts = Counter(arm_name(run) if is_bound(run) else full_arm_name(run, varying) for run in runs)
+    console.print("Arms:")
+    for arm, count in list(counts.items())[:MOST_ARMS_SHOWN]:
+        label = label_of(arm, plan.labels)
+        console.print(f"  {arm}{f' is called {label}' if label != arm else ''}: {counted(count, 'run')}")
+    if len(counts) > MOST_ARMS_SHOWN:
+        console.print(f"  and {len(counts) - MOST_ARMS_SHOWN:,} more")
+
+
+def print_incomplete(console: Console, plan: Plan, out: Path, jobs: Iterable[Job]) -> None:
+    store, keep = Store(out), plan.sweep.keep
+    if run_ids := [store.stored_id(job.run_id) for job in jobs if lacks_something(store, job, keep)]:
+        options = "--out", out, "--rerun", "incomplete", "--keep-shared"
+        command = command_line("mers_ray.sweep", *plan.sweep.arguments, *options)
+        console.print(
+            f"{counted(len(run_ids), 'run')} finished without {'weights' if keep else 'predictions'}: "
+            f"{first_few(run_ids)}. To compute them again: {command}"
+        )
+
+
+def print_failures(
+    console: Console, store: Store, failed: Sequence[Job], names: RunNames, arguments: Sequence[object]
+) -> None:
+    """`arguments` are those with which `mers_ray.run` finds the runs."""
     console.print(f"\n{counted(len(failed), 'run')} failed:", style="bold red")
     for job in failed[:MOST_FAILURES_SHOWN]:
         reason = store.failure(job.run_id) or "it stopped without recording why"
-        console.print(f"  {run_name(job.config.settings, varying)} [{job.run_id}]: {reason[:500]}")
+        console.print(f"  {names.of_run(job.config.settings)} [{job.run_id}]: {reason[:500]}")
     if any(store.has_diverged(job.run_id) for job in failed):
         console.print("A sweep tries a run that has diverged again only with --retry-diverged.")
     first = store.run_folder(failed[0].run_id) / "failure.json"
     console.print(f"Each one's traceback is in its folder. The first is {first}")
+    repeat = command_line("mers_ray.run", *arguments, "--id", failed[0].run_id)
+    console.print(f"To repeat it in this terminal, with --pdb for the debugger: {repeat}")

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Self
 
 from rich.console import Console, Group
@@ -13,7 +13,7 @@ from mers_ray.cli.estimate import Estimate
 from mers_ray.cli.terminal import duration
 from mers_ray.jobs.cost import WorkItem, work_items, work_left
 from mers_ray.jobs.job import Job
-from mers_ray.results.names import run_name
+from mers_ray.results.run_names import RunNames
 from mers_ray.store.folder import Store
 
 POLL_SECONDS = 0.5
@@ -22,8 +22,8 @@ MOST_RUNS_SHOWN = 8
 
 
 class Progress:
-    def __init__(self, console: Console, store: Store, varying: Sequence[str], noun: str = "runs") -> None:
-        self._console, self._store, self._varying, self._noun = console, store, varying, noun
+    def __init__(self, console: Console, store: Store, names: RunNames, noun: str = "runs") -> None:
+        self._console, self._store, self._naming, self._noun = console, store, names, noun
         self._jobs: dict[str, Job] = {}
         self._names: dict[str, str] = {}
         self._items: dict[str, list[WorkItem]] = {}
@@ -64,7 +64,7 @@ class Progress:
             self.expect(in_place_of, -1)
         with self._guard:
             self._count += 1
-            self._jobs[job.run_id], self._names[job.run_id] = job, run_name(job.config.settings, self._varying)
+            self._jobs[job.run_id], self._names[job.run_id] = job, self._naming.of_run(job.config.settings)
             self._items[job.run_id] = work_left(job, self._store)
             self._estimate.add(self._items[job.run_id])
 

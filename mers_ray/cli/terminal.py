@@ -2,8 +2,9 @@
 
 import os
 import shlex
+import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import IO
@@ -14,6 +15,7 @@ from rich.table import Table as RichTable
 
 from mers_ray.cli.command import discard_output
 from mers_ray.results.bounds import joint_notes
+from mers_ray.results.labels import label_of
 from mers_ray.results.marks import explanations
 from mers_ray.results.names import size_order
 from mers_ray.results.summary import Table
@@ -55,15 +57,15 @@ def chatter_to(log: Path | None) -> Iterator[Console]:
                 os.close(descriptor)
 
 
-def print_tables(console: Console, tables: dict[str, Table], metric: str) -> None:
+def print_tables(console: Console, tables: dict[str, Table], metric: str, labels: Mapping[str, str]) -> None:
     for name, table in tables.items():
         sizes = sorted({size for cells in table.values() for size in cells}, key=size_order)
         shown = RichTable("arm", box=box.SIMPLE_HEAD, show_edge=False)
         for size in sizes:
             shown.add_column(f"buffer {size}", justify="right")
         for arm, cells in table.items():
-            shown.add_row(arm, *(str(cells.get(size, "")) for size in sizes))
-        console.print(f"\n{name}: {metric}, mean ± standard error over seeds", style="bold")
+            shown.add_row(label_of(arm, labels), *(str(cells.get(size, "")) for size in sizes))
+        console.print(f"\n{label_of(name, labels)}: {metric}, mean ± standard error over seeds", style="bold")
         # At its natural width: rich would cut digits off to fit the terminal.
         shown.width = console.measure(shown, options=console.options.update_width(10_000)).maximum
         console.print(shown, crop=False)
@@ -77,6 +79,8 @@ def command_line(module: str, *arguments: object) -> str:
     """With this very interpreter, which may be in a virtual environment that is not activated."""
     python = Path(sys.executable)
     shown = python.relative_to(Path.cwd()) if python.is_relative_to(Path.cwd()) else python
+    if shutil.which("mers-ray") == str(python.with_name("mers-ray")):
+        return shlex.join(map(str, ["mers-ray", module.removeprefix("mers_ray."), *arguments]))
     return shlex.join(map(str, [shown, "-m", module, *arguments]))
 
 

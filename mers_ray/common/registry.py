@@ -6,10 +6,11 @@ import re
 import sys
 from collections import ChainMap
 from collections.abc import Callable
+from difflib import get_close_matches
 from functools import cache
 from typing import ClassVar, TypeVar
 
-from mers_ray.common.errors import InputError, SettingError, suggest
+from mers_ray.common.errors import InputError, SettingError
 from mers_ray.common.settings import Settings
 
 BUILT_IN_MODULES = {  # by section. Of a package, every module is imported
@@ -42,6 +43,7 @@ RESERVED_NAMES = {
     "buffer_policy": "balanced",
     "codec": "raw",
 }
+BUILT_IN_METRICS = ("faa", "aaa", "forgetting", "bwt", "task_faa", "pooled_faa", "pooled_aaa")
 
 
 class Component(Settings):
@@ -80,7 +82,9 @@ def register(name: str) -> Callable[[type[C]], type[C]]:
             _import_built_ins(cls.section)
         is_reserved = _spelling(name) in map(_spelling, RESERVED_NAMES.get(cls.section, "").split())
         entries = plug_ins if is_plug_in and not is_reserved else own
-        if taken := entries.get(_spelling(name)):
+        taken = entries.get(_spelling(name))
+        is_cell_run_again = taken and taken[1].__module__ == cls.__module__ == "__main__"
+        if taken and not is_cell_run_again:
             raise InputError(f"the name '{name}' is taken by {taken[1].__name__}. Choose another.")
         entries[_spelling(name)] = name, cls
         return cls
@@ -106,6 +110,10 @@ def plugged_in() -> list[type[Component]]:
     return [cls for cls in classes if not cls.__module__.startswith("mers_ray.")]
 
 
+def plugged_in_names() -> list[tuple[str, type[Component]]]:
+    return [entry for entries in _registered.values() for entry in entries.maps[0].values()]
+
+
 def registered(base: type[C]) -> dict[str, type[C]]:
     _import_built_ins(base.section)
     return {name: cls for name, cls in _registered[base.section].values() if issubclass(cls, base)}
@@ -117,10 +125,28 @@ def look_up(base: type[C], typed: object) -> tuple[str, type[C]]:
     head, colon, argument = str(typed).strip().partition(":")
     name, cls = _registered[base.section].get(_spelling(head), ("", None))
     if cls is None or not issubclass(cls, base) or (colon and not cls.takes_argument):
-        raise SettingError(base.section, f"unknown name {typed!r}. {suggest(typed, registered(base))}")
+        raise SettingError(base.section, f"unknown name {typed!r}. {_hint(base, head)}")
     if cls.takes_argument and not argument.strip():
         raise SettingError(base.section, f"write it as {name}:NAME.")
     return name + colon + argument.strip(), cls
+
+
+def _hint(base: type[Component], typed: str) -> str:
+    """`xder` is close to `er`, and yet is no slip for it."""
+    for section in BUILT_IN_MODULES:
+        _import_built_ins(section)
+        if section != base.section and (found := _registered[section].get(_spelling(typed))):
+            return f"It is one for `{section}`, as in `{section}: {found[0]}`."
+    if base.section == "metrics" and typed.lower() in BUILT_IN_METRICS:
+        return "Every run has that one already, so leave it out."
+    if base.section == "method" and _spelling(typed) == "mers":
+        return "It is one for `selector`, as in `selector: mers`."
+    names = registered(base)
+    slips = [name for name in names if abs(len(name) - len(typed)) <= max(1, len(name) // 3)]
+    if nearest := get_close_matches(typed.lower(), slips, n=1, cutoff=0.7):
+        return f"Did you mean '{nearest[0]}'?"
+    choices = f"Choose from: {', '.join(sorted(names))}." if names else "There is no built-in one."
+    return f"{choices} A plug-in can add your own (docs/extending.md)."
 
 
 def is_registered(base: type[Component], typed: object) -> bool:

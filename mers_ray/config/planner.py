@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mers_ray.common.errors import InputError, SettingError, one_line
+from mers_ray.common.errors import InputError, SettingError, one_line, suggest
 from mers_ray.common.hardware import Hardware
 from mers_ray.common.registry import Component
 from mers_ray.config.entries import Entries, Origin, split_key
@@ -14,7 +14,11 @@ from mers_ray.config.resolve import resolve
 from mers_ray.config.resources import Resources, ResourceSettings, fit_resources
 from mers_ray.config.sweep_file import SweepFile
 from mers_ray.learner.config import RunConfig
+from mers_ray.results.across_methods import method_arm
+from mers_ray.results.labels import label_of, parts_of
+from mers_ray.results.names import full_arm_name
 from mers_ray.results.prices import Prices
+from mers_ray.results.rows import varying_keys
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,10 @@ class Plan:
     prices: Prices
     runs: list[PlannedRun]
 
+    @property
+    def labels(self) -> dict[str, str]:
+        return {arm: entry.value for arm, entry in self.sweep.labels.items()}
+
 
 def make_plan(sweep: SweepFile, machines: Sequence[Hardware]) -> Plan:
     with section_of(sweep, "resources") as typed:
@@ -52,7 +60,9 @@ def make_plan(sweep: SweepFile, machines: Sequence[Hardware]) -> Plan:
     if not runs:
         raise InputError(f"{sweep.path}: exclude: no combination is left. Remove a rule, or --set other values.")
     _check_all_used(sweep, used)
-    return Plan(sweep, resources, prices, list(runs.values()))
+    plan = Plan(sweep, resources, prices, list(runs.values()))
+    _check_labels(plan)
+    return plan
 
 
 @contextmanager
@@ -111,6 +121,27 @@ def _check_all_used(sweep: SweepFile, used: set[tuple[str, Origin]]) -> None:
             unused = [item for item in unused if item not in usable]
     for key, origin in unused:
         raise origin.error(f"no run of this sweep uses {key}. Remove it, or add {_user_of(key)}.")
+
+
+def _check_labels(plan: Plan) -> None:
+    if not plan.sweep.labels:
+        return
+    runs = [run.config.settings for run in plan.runs]
+    varying = varying_keys(runs)
+    arms = {full_arm_name(run, varying) for run in runs}
+    known = (
+        arms | {word for arm in (*arms, *map(method_arm, runs)) for word in parts_of(arm)} | set(map(method_arm, runs))
+    )
+    for arm, entry in plan.sweep.labels.items():
+        # Its arm may be one that `--set` has left out, or that the file which it comes from has.
+        if arm not in known and not (plan.sweep.overrides or entry.origin.inherited):
+            raise entry.origin.error(f"the sweep has no such arm. {suggest(arm, arms)}")
+    by_label: dict[str, str] = {}
+    for arm in sorted(arms):
+        if (other := by_label.setdefault(label := label_of(arm, plan.labels), arm)) != arm:
+            raise InputError(
+                f"{plan.sweep.path}: labels: {other} and {arm} would both be called '{label}'. Change one."
+            )
 
 
 def _used_in(sweep: SweepFile) -> set[tuple[str, Origin]]:

@@ -15,7 +15,20 @@ from mers_ray.identity.files import look_again
 
 SHIPPED = Path(__file__).parents[1] / "sweeps"
 OWN_SECTIONS = ("resources", "prices", "search")  # no part of a run's settings
-FILE_KEYS = ("name", "extends", "plugins", "base", "grid", "include", "exclude", *OWN_SECTIONS)
+FILE_KEYS = (
+    "name",
+    "extends",
+    "plugins",
+    "base",
+    "grid",
+    "include",
+    "exclude",
+    "labels",
+    "keep",
+    "relative_to",
+    *OWN_SECTIONS,
+)
+WEIGHTS = "weights"
 RESERVED_NAMES = (
     "store",
     "artifacts",
@@ -43,6 +56,10 @@ class SweepFile:
     prices: Entries = field(default_factory=dict)
     search: Entries = field(default_factory=dict)
     overrides: Axes = field(default_factory=dict)  # from `--set`
+    labels: Entries = field(default_factory=dict)  # by arm
+    keep: tuple[str, ...] = ()
+    arguments: tuple[str, ...] = ()  # those of a command that reads it in the same way
+    text: str = ""
 
     def without_pins(self) -> "SweepFile":
         """With only those of `--set`'s keys that are no axis of the file."""
@@ -50,18 +67,21 @@ class SweepFile:
         return replace(self, overrides={key: values for key, values in self.overrides.items() if key not in axes})
 
 
-def read_sweep(path: Path, assignments: Sequence[str] = ()) -> SweepFile:
+def read_sweep(path: Path, assignments: Sequence[str] = (), more_plugins: Sequence[Path] = ()) -> SweepFile:
     """Also loads the plug-ins, since their names and keys may occur in the file."""
-    path = _or_shipped(path, str(path))
+    arguments = [str(path), *(f"--set={one}" for one in assignments), *(f"--plugin={one}" for one in more_plugins)]
+    path = or_shipped(path, str(path))
     if not path.exists() and path.name == str(path):
         shipped = [file.stem for file in SHIPPED.glob("*.yaml")]
         raise InputError(f"{path}: No such file, and no shipped sweep of that name. {suggest(path.stem, shipped)}")
     documents = _with_ancestors(path)
-    plugins = tuple(dict.fromkeys(plugin for document in documents for plugin in _plugins(*document)))
+    listed = [plugin for document in documents for plugin in _plugins(*document)]
+    listed += [_existing_file(plugin, Origin("--plugin", "", Path.cwd())) for plugin in more_plugins]
+    plugins = tuple(dict.fromkeys(listed))
     look_again()
     load_plugins(plugins)
     own, origin = documents[-1]
-    sweep = SweepFile(path, plugins=plugins)
+    sweep = SweepFile(path, plugins=plugins, arguments=tuple(arguments), text=path.read_text("utf-8", errors="replace"))
     for document in documents:
         sweep = _extended(sweep, *document)
     name = Entry(own.get("name", path.stem), origin.at("name"))
@@ -69,6 +89,10 @@ def read_sweep(path: Path, assignments: Sequence[str] = ()) -> SweepFile:
         key, value, origin = _parse_assignment(assignment)
         if key == "name":
             name = Entry(value, origin)
+        elif key == "keep":
+            sweep = replace(sweep, keep=_kept(value, origin))
+        elif key == "labels":
+            sweep.labels.update(_labels(value, origin))
         elif (section := key.partition(".")[0]) in OWN_SECTIONS:
             given = {key.partition(".")[2]: value} if "." in key else value
             getattr(sweep, section).update(_section(given, replace(origin, place=section)))
@@ -77,7 +101,7 @@ def read_sweep(path: Path, assignments: Sequence[str] = ()) -> SweepFile:
     return replace(sweep, name=_checked_name(name))
 
 
-def _or_shipped(path: Path, typed: str) -> Path:
+def or_shipped(path: Path, typed: str) -> Path:
     shipped = SHIPPED / f"{typed}.yaml"
     return shipped if not path.is_file() and typed.isidentifier() and shipped.exists() else path
 
@@ -94,6 +118,8 @@ def _with_ancestors(path: Path) -> list[tuple[dict[str, Any], Origin]]:
         for key in document:
             if key not in FILE_KEYS:
                 raise origin.at(key).error(f"unknown key. {_misplaced(str(key)) or suggest(key, FILE_KEYS)}")
+        if "relative_to" in document:
+            origin = replace(origin, folder=(origin.folder / expand_home(str(document["relative_to"]))).resolve())
         documents.insert(0, (document, origin))
         seen.add(path.resolve())
         if document.get("extends") is None:
@@ -116,7 +142,7 @@ def _plugins(document: dict[str, Any], origin: Origin) -> list[Path]:
 
 
 def _existing_file(value: Any, origin: Origin) -> Path:
-    path = _or_shipped(origin.folder / expand_home(str(value)), str(value)).resolve()
+    path = or_shipped(origin.folder / expand_home(str(value)), str(value)).resolve()
     if not path.is_file():
         shipped = f" For the shipped one, write {path.stem}." if (SHIPPED / path.name).is_file() else ""
         raise origin.error(f"there is no file {path}. Paths are relative to the sweep file's folder.{shipped}")
@@ -138,6 +164,8 @@ def _extended(parent: SweepFile, document: dict[str, Any], origin: Origin) -> Sw
         grid=inherited_axes | grid,
         include=rules["include"],
         exclude=rules["exclude"],
+        labels=parent.labels | _labels(document.get("labels"), origin.at("labels")),
+        keep=_kept(document["keep"], origin.at("keep")) if "keep" in document else parent.keep,
         **sections,
     )
 
@@ -206,6 +234,23 @@ def _section(values: Any, origin: Origin) -> Entries:
     if not isinstance(values, dict | None):
         raise origin.error(f"expected `key: value` pairs, found {values!r}.")
     return {str(key): Entry(value, origin.at(key)) for key, value in (values or {}).items()}
+
+
+def _labels(labels: Any, origin: Origin) -> Entries:
+    entries = _section(labels, origin)
+    for entry in entries.values():
+        if isinstance(entry.value, list | dict | None) or not str(entry.value).strip():
+            raise entry.origin.error(f"expected the text that names the arm, found {entry.value!r}.")
+    return {arm: replace(entry, value=" ".join(str(entry.value).split())) for arm, entry in entries.items()}
+
+
+def _kept(value: Any, origin: Origin) -> tuple[str, ...]:
+    for item in _as_list(value):
+        if item != WEIGHTS:
+            raise origin.error(
+                f"write [{WEIGHTS}] or []. Predictions and losses are always kept, and {item!r} cannot be."
+            )
+    return tuple(_as_list(value))
 
 
 def _parse_assignment(assignment: str) -> tuple[str, Any, Origin]:

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.filesize import decimal
 
 from mers_ray.cli.command import make_folder
-from mers_ray.cli.overview import print_episodes, print_plan
+from mers_ray.cli.overview import print_arms, print_episodes, print_plan
 from mers_ray.cli.terminal import duration, make_console
 from mers_ray.common.hardware import Hardware
 from mers_ray.common.wording import counted
@@ -65,6 +65,7 @@ def dry_run(
     print_episodes(console, jobs)
     if sheet_file:
         _save_contact_sheet(console, next(iter(jobs)).scenario, sheet_file)
+    print_arms(console, plan)
     start = "pretraining" if all(run.config.data.pretrain_classes for run in plan.runs) else "first episode"
     savings = []
     if runs > sharing.starts:

@@ -19,6 +19,7 @@ from mers_ray.jobs.job import Job
 from mers_ray.jobs.making import spec_of
 from mers_ray.jobs.order import in_running_order
 from mers_ray.jobs.placement import room_for, slots_for
+from mers_ray.results.run_names import RunNames
 from mers_ray.store.records import TrialRecord
 from mers_ray.tracking.tracker import Tracker
 
@@ -35,7 +36,7 @@ class Executor:
         self._console, self._out, self._joined, self._stack = console, out, joined, stack
 
     def run_jobs(self, plan: Plan, outputs: Outputs, jobs: Sequence[Job]) -> Tracker:
-        progress = Progress(self._console, outputs.store, outputs.varying)
+        progress = Progress(self._console, outputs.store, outputs.run_list.names)
         for job in jobs:
             progress.add(job)
 
@@ -58,7 +59,7 @@ class Executor:
         return tracker
 
     def run_searches(self, plan: Plan, outputs: Outputs, searches: Sequence[Search], varying: Sequence[str]) -> None:
-        progress = Progress(self._console, outputs.store, varying, "trials")
+        progress = Progress(self._console, outputs.store, RunNames([], plan.labels, varying), "trials")
         for search in searches:
             progress.expect(search.example, search.trials_left)
 

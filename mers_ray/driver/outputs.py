@@ -15,7 +15,7 @@ from mers_ray.results.rows import outcome_row, write_results
 from mers_ray.results.run_list import RunList, write_run_list
 from mers_ray.results.summary import as_tables, summarise
 from mers_ray.store.folder import Store
-from mers_ray.tracking.location import is_server, runs_page, tracking_uri
+from mers_ray.tracking.location import is_server, pages, tracking_uri
 from mers_ray.tracking.tracker import Tracker
 
 REWRITE_SECONDS = 30.0
@@ -52,7 +52,7 @@ class Outputs:
             together = as_tables((place, self.run_list.runs[one], self._outcomes[one]) for one, place in places)
             tables = summarise(runs, grid_keys) | together
             split = " on validation data" if any(settings["data.validation"] for settings, _ in runs) else ""
-            print_tables(console, tables, f"final average accuracy (%){split}")
+            print_tables(console, tables, f"final average accuracy (%){split}", self.run_list.labels)
 
     def print_next_steps(self, console: Console, tracker: Tracker) -> None:
         console.print(f"\nEvery run: {self.folder / 'results.csv'}")
@@ -60,7 +60,8 @@ class Outputs:
         if tracker.problem or tracker.experiment_id is None:
             console.print(f"MLflow is not up to date ({tracker.problem}). The same command fills it in from the store.")
         elif is_server(uri := tracking_uri(self.folder.parent)):
-            console.print(f"MLflow:    {runs_page(uri, tracker.experiment_id)}")
+            for shown, link in pages(uri, tracker.experiment_id).items():
+                console.print(f"MLflow, {shown}: {link}")
         else:
             console.print(f"MLflow:    {command_line('mers_ray.ui', self.folder.parent)}")
 

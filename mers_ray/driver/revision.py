@@ -15,27 +15,29 @@ from mers_ray.jobs.adoption import Acceptance, adopt, unadopt
 from mers_ray.jobs.job import Job
 from mers_ray.jobs.migration import migrate
 from mers_ray.jobs.rerun import rerun
+from mers_ray.jobs.running import lacks_something
 from mers_ray.jobs.status import Status, read_status
 from mers_ray.results.forms import REPORT, shown_runs
 from mers_ray.store.folder import REPLACED, Store
 
-ALL = "all"
+ALL, INCOMPLETE = "all", "incomplete"
 
 
 @dataclass(frozen=True)
 class Revision:
     acceptance: Acceptance
     unadopt: bool
-    rerun: Sequence[str]  # ids of runs, or `all`
+    rerun: Sequence[str]  # ids of runs, `all` or `incomplete`
     keep_shared: bool
+    keep: Sequence[str] = ()  # the sweep's `keep`, which says what an incomplete run lacks
 
     def __bool__(self) -> bool:
         return bool(self.acceptance or self.unadopt or self.rerun)
 
 
-def read_revision(arguments: argparse.Namespace) -> Revision:
+def read_revision(arguments: argparse.Namespace, keep: Sequence[str]) -> Revision:
     acceptance = Acceptance(arguments.adopt_only, arguments.adopt)
-    return Revision(acceptance, arguments.unadopt, arguments.rerun, arguments.keep_shared)
+    return Revision(acceptance, arguments.unadopt, arguments.rerun, arguments.keep_shared, keep)
 
 
 def check_revision(store: Store, jobs: Collection[Job], revision: Revision) -> None:
@@ -46,7 +48,7 @@ def check_revision(store: Store, jobs: Collection[Job], revision: Revision) -> N
         known |= {part for earlier in read_status(store, jobs).outdated.values() for part in earlier.changed}
         for name in sorted(set(names) - known):
             raise InputError(f"--adopt-only: no run of this command has a part '{name}'. {suggest(name, known)}")
-    if run_ids := set(revision.rerun) - {ALL}:
+    if run_ids := set(revision.rerun) - {ALL, INCOMPLETE}:
         known = {run_id for job in jobs for run_id in (job.run_id, store.stored_id(job.run_id))}
         for run_id in sorted(run_ids - known):
             raise InputError(f"--rerun: this command has no run '{run_id}'. Give a run_id from results.csv, or {ALL}.")
@@ -54,7 +56,10 @@ def check_revision(store: Store, jobs: Collection[Job], revision: Revision) -> N
 
 def chosen_to_rerun(store: Store, jobs: Collection[Job], revision: Revision) -> list[Job]:
     wanted = set(revision.rerun)
-    return [job for job in jobs if wanted and wanted & {ALL, job.run_id, store.stored_id(job.run_id)}]
+    named = {job for job in jobs if wanted and wanted & {ALL, job.run_id, store.stored_id(job.run_id)}}
+    return [
+        job for job in jobs if job in named or (INCOMPLETE in wanted and lacks_something(store, job, revision.keep))
+    ]
 
 
 def revise(console: Console, store: Store, jobs: Collection[Job], revision: Revision, folder: Path) -> Status:

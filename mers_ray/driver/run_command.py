@@ -2,10 +2,15 @@
 
 import argparse
 import json
+import pdb
 import sys
+import traceback
+from dataclasses import replace
+
+from rich.console import Console
 
 from mers_ray.cli.command import FAILED, FINISHED, check_output_folder, make_folder
-from mers_ray.cli.overview import print_failures, print_plan
+from mers_ray.cli.overview import print_plan
 from mers_ray.cli.progress import Progress
 from mers_ray.cli.terminal import make_console
 from mers_ray.common.errors import InputError
@@ -15,21 +20,25 @@ from mers_ray.config.sweep_file import read_sweep
 from mers_ray.driver.revision import check_revision, read_revision, revise
 from mers_ray.jobs.adoption import adopted_parts
 from mers_ray.jobs.job import Job
-from mers_ray.jobs.making import prepare
+from mers_ray.jobs.making import prepare, runs_with_data
 from mers_ray.jobs.running import open_run, record_failure
 from mers_ray.jobs.status import finished_record
 from mers_ray.jobs.stored import stored_jobs
 from mers_ray.results.rows import ALWAYS_SHOWN, result_row, varying_keys
+from mers_ray.results.run_names import RunNames
 from mers_ray.store.folder import Store
+from mers_ray.store.records import EpisodeRecord
 
 
 def do_one_run(arguments: argparse.Namespace) -> int:
-    revision = read_revision(arguments)
     machines = [this_machine()]
-    plan = make_plan(read_sweep(arguments.file, arguments.set), machines)
-    _require_one_run(plan)
+    plan = make_plan(read_sweep(arguments.file, arguments.set, arguments.plugin), machines)
+    revision = read_revision(arguments, plan.sweep.keep)
     store, console = Store(arguments.out), make_console(sys.stderr)
     check_output_folder(arguments.out)
+    if arguments.id and not plan.sweep.search:
+        plan = _with_one_run(plan, store, arguments.id)
+    _require_one_run(plan)
     jobs = stored_jobs(plan, store)
     (job,) = jobs
     check_revision(store, jobs, revision)
@@ -40,26 +49,57 @@ def do_one_run(arguments: argparse.Namespace) -> int:
     if status.unfinished:
         prepare(plan, jobs)
         make_folder(store.root)
-        with Progress(console, store, []) as progress:
-            progress.add(job)
-            progress.started(job.run_id)
-            _finish(job, store, plan)
-            progress.ended(job.run_id)
-    if not (record := finished_record(store, job)):
-        print_failures(console, store, [job], [])
-        return FAILED
+        try:
+            _finish(job, store, plan, console)
+        except Exception as error:
+            record_failure(store, job.run_id, error)
+            _show_error(error, store, job, arguments.pdb)
+            return FAILED
+    record = finished_record(store, job)
+    assert record is not None
     print(json.dumps(result_row(job.config.settings, record, plan.prices, adopted_parts(store, job, record.run_id))))
     return FINISHED
 
 
-def _finish(job: Job, store: Store, plan: Plan) -> None:
+def _finish(job: Job, store: Store, plan: Plan, console: Console) -> None:
     device = set_up_torch(plan.resources.cpus, plan.resources.uses_gpu, job.config.train.deterministic)
-    try:
-        with open_run(job, store, device) as run:
+    with Progress(console, store, RunNames([], plan.labels)) as progress:
+        progress.add(job)
+        progress.started(job.run_id)
+        with open_run(job, store, device, keep=plan.sweep.keep) as run:
             while not run.record.finished:
                 run.run_episode()
-    except Exception as error:
-        record_failure(store, job.run_id, error)
+                console.print(_episode_line(run.record.episodes, job.scenario.episodes))
+        progress.ended(job.run_id)
+
+
+def _episode_line(episodes: list[EpisodeRecord], count: int) -> str:
+    line = f"Episode {len(episodes)} of {count}: {episodes[-1].average_accuracy:.2f}% on all classes so far"
+    if len(episodes[-1].accuracy) > 1:
+        line += f", and {episodes[-1].accuracy[-1]:.2f}% on the new ones"
+    return f"{line}."
+
+
+def _show_error(error: Exception, store: Store, job: Job, wants_debugger: bool) -> None:
+    # Under `python -m pdb`, an error has to leave the program for the debugger to stop at it.
+    if any(frame.f_globals.get("__name__") == "bdb" for frame, _ in traceback.walk_stack(None)):
+        raise error
+    traceback.print_exception(error)
+    if wants_debugger:
+        pdb.post_mortem(error.__traceback__)
+    else:
+        kept = store.run_folder(job.run_id) / "failure.json"
+        print(f"The run failed, as {kept} records. Add --pdb to debug it there.", file=sys.stderr)
+
+
+def _with_one_run(plan: Plan, store: Store, run_id: str) -> Plan:
+    """The first half of an id stands for the settings, so it still finds the run after its code has been mended."""
+    runs = stored_jobs(plan, store, runs_with_data(plan))
+    found = [run for job, run in runs.items() if job.run_id == run_id]
+    found = found or [run for job, run in runs.items() if job.run_id.partition("-")[0] == run_id.partition("-")[0]]
+    if not found:
+        raise InputError(f"--id: {plan.sweep.path} has no run '{run_id}'. Give the same --set as the sweep had.")
+    return replace(plan, runs=found[:1])
 
 
 def _require_one_run(plan: Plan) -> None:

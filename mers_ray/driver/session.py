@@ -137,7 +137,9 @@ class _Session:
         outputs.print_results(console, [store.stored_id(job.run_id) for job in jobs])
         outputs.print_next_steps(console, tracker)
         if failed := read_status(store, jobs).unfinished:
-            print_failures(console, store, failed, outputs.varying)
+            # A search's final runs are those of its winners' file.
+            arguments = [outputs.folder / best.FILE] if plan.sweep.search else plan.sweep.arguments
+            print_failures(console, store, failed, outputs.run_list.names, [*arguments, "--out", self.options.out])
         return FAILED if failed else FINISHED
 
     def _outputs(self, run_list: RunList) -> Outputs:

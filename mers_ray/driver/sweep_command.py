@@ -16,7 +16,7 @@ from mers_ray.driver.session import Options, run_sweep
 
 def plan_and_run(arguments: argparse.Namespace) -> int:
     before_ray_is_imported(is_local=not arguments.address)
-    sweep = read_sweep(arguments.file, arguments.set)
+    sweep = read_sweep(arguments.file, arguments.set, arguments.plugin)
     with ExitStack() as stack:
         machines = [this_machine()]
         if arguments.address:
@@ -29,5 +29,7 @@ def plan_and_run(arguments: argparse.Namespace) -> int:
         if arguments.dry_run or arguments.estimate:
             dry_run(plan, machines, arguments.out, arguments.json, arguments.estimate, arguments.contact_sheet)
             return FINISHED
-        options = Options(arguments.out, bool(arguments.address), read_revision(arguments), arguments.retry_diverged)
+        options = Options(
+            arguments.out, bool(arguments.address), read_revision(arguments, sweep.keep), arguments.retry_diverged
+        )
         return run_sweep(plan, machines, options)

@@ -79,17 +79,20 @@ class SslTrainer:
         if snapshot := checkpointer.resume():
             state.restore(snapshot)
         step = fastest(self.step, state, self.steps, checkpointer.notes)
-        for epoch in range(len(state.epoch_losses), ssl.epochs):
-            with seeded_globals(self.seed, epoch):
-                epoch_draws = self.draw(epoch)
-                state.read_loss()
-                for index, draws in enumerate(step_by_step(epoch_draws, self.images.device)):
-                    state.scale_lr(warmup_cosine(epoch + index / self.steps_per_epoch, ssl))
-                    step(draws)
-                    checkpointer.report((epoch * self.steps_per_epoch + index + 1) / self.steps)
-            state.end_epoch(self.steps_per_epoch)
-            checkpointer.save_if_due(state.snapshot)
-        state.read_loss()
+        rates = [state.full_lr * warmup_cosine(epoch, ssl) for epoch in range(ssl.epochs)]
+        with checkpointer.recording(rates, state.epoch_losses) as record_losses:
+            for epoch in range(len(state.epoch_losses), ssl.epochs):
+                with seeded_globals(self.seed, epoch):
+                    epoch_draws = self.draw(epoch)
+                    state.read_loss()
+                    record_losses()
+                    for index, draws in enumerate(step_by_step(epoch_draws, self.images.device)):
+                        state.scale_lr(warmup_cosine(epoch + index / self.steps_per_epoch, ssl))
+                        step(draws)
+                        checkpointer.report((epoch * self.steps_per_epoch + index + 1) / self.steps)
+                state.end_epoch(self.steps_per_epoch)
+                checkpointer.save_if_due(state.snapshot)
+            state.read_loss()
 
     def step(self, draws: Draws) -> None:
         loss = self.loss(draws)

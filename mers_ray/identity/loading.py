@@ -32,6 +32,7 @@ class Loaded:
     executed: set[Path] = field(default_factory=set)
     on_import: set[Path] = field(default_factory=set)  # the Python files that were run or read with the plug-ins
     data: dict[Path, set[str]] = field(default_factory=lambda: defaultdict(set))  # hashes of what each read then
+    data_files: set[Path] = field(default_factory=set)  # the files behind those hashes
     is_importing: bool = False
 
     def source(self, path: Path) -> bytes:
@@ -123,6 +124,7 @@ def _on_read(name: str, frame: FrameType) -> None:
         _loaded.source(path)
     elif path.is_relative_to(reader.parent) or not is_settings_or_cache:
         _loaded.data[reader].add(hashed(path).content)
+        _loaded.data_files.add(path)
 
 
 def _plugin_behind(frame: FrameType | None, through_libraries: bool, is_read: bool = False) -> Path | None:

@@ -96,7 +96,9 @@ def _copy_checkpoint(store: Store, job: Job, earlier: Earlier) -> bool:
     then, state = checkpoint
     set_run_aside(store, job)
     with store.lock(job.run_id):
-        left_out = shutil.ignore_patterns("*.json", "checkpoint.pt", ".*")
+        left_out = shutil.ignore_patterns(
+            "run.json", "failure.json", "progress.json", "adopted.json", "checkpoint.pt", ".*"
+        )
         shutil.copytree(store.run_folder(then.run_id), store.run_folder(job.run_id), ignore=left_out)
         store.save_episode(_as_todays(then, job, earlier.changed), state)
         episode = len(then.episodes)

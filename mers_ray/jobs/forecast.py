@@ -28,6 +28,8 @@ from mers_ray.training.graph import fastest
 
 TIMING_SECONDS = 1.5
 SAMPLE_IMAGES = 64
+PREDICTION_BYTES = 7  # of one test image after one episode, compressed
+EPOCH_BYTES = 1000  # of its loss and rate, nearly all in MLflow's database
 RECORD_BYTES = 60_000  # a run's JSON, and its rows and files in MLflow
 
 
@@ -111,10 +113,12 @@ def _measure(job: Job, item: WorkItem, device: torch.device) -> tuple[float, int
 
 
 def _kept_by_run(job: Job) -> int:
-    if not job.buffer_plan.capacity:
-        return RECORD_BYTES
     scenario = job.scenario
+    tested = sum(sum(map(len, scenario.test[: scenario.classes(one).stop])) for one in range(scenario.episodes))
+    always = RECORD_BYTES + PREDICTION_BYTES * tested + EPOCH_BYTES * job.config.train.epochs * scenario.episodes
+    if not job.buffer_plan.capacity:
+        return always
     points = int(scenario.counts(scenario.episodes - 2).sum())
     tiles = min(job.buffer_plan.capacity, min(len(scenario.classes(0)), SHEET_CLASSES) * SHEET_EXEMPLARS)
     sheet = tiles * min(SHEET_TILE, scenario.image_shape[0]) ** 2 * scenario.image_shape[2]
-    return RECORD_BYTES + 2 * sheet + 4 * points * len(job.config.embeddings)  # MLflow has the sheet too
+    return always + 2 * sheet + 4 * points * len(job.config.embeddings)  # MLflow has the sheet too

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from mers_ray.config.planner import Plan
 from mers_ray.jobs.adoption import adopted_parts
 from mers_ray.jobs.job import Job
+from mers_ray.jobs.running import saved_plugins
 from mers_ray.jobs.stored import Jobs
 from mers_ray.results.run_list import RunList, Tuning
 from mers_ray.store.folder import Store
@@ -13,6 +14,8 @@ from mers_ray.store.folder import Store
 def make_run_list(plan: Plan, store: Store, jobs: Jobs, tuning: Tuning, examples: Sequence[Job] = ()) -> RunList:
     """`examples` stand for the searches' trials, whose embeddings are worth keeping too."""
     run_list = RunList(name=plan.sweep.name, runs={}, tuning=tuning, prices=plan.prices)
+    run_list.labels, run_list.arguments = plan.labels, list(plan.sweep.arguments)
+    run_list.plugins, run_list.file_text = saved_plugins(store), plan.sweep.text
     run_list.shared = sorted({work.key for job in (*jobs, *examples) for work in job.shared_work.values()})
     metrics = [metric for job in jobs for metric in job.config.metrics]
     run_list.lower_is_better = sorted({metric.name for metric in metrics if not metric.higher_is_better})

@@ -102,6 +102,7 @@ class JobSpec:
     data_key: str
     plugins: tuple[Path, ...]
     files: dict[Path, HashedFile] = field(default_factory=dict)  # so that no worker has to read them to hash them
+    keep: tuple[str, ...] = ()
 
     def job(self) -> Job:
         look_again(self.files)
@@ -116,7 +117,9 @@ class JobSpec:
 
 
 def spec_of(job: Job, plan: Plan) -> JobSpec:
-    return JobSpec(job.run_id, job.config.settings, job.scenario.decoded.key, plan.sweep.plugins, job.parts.files)
+    is_trial = plan.sweep.search and job.config.data.validation
+    keep = () if is_trial else plan.sweep.keep
+    return JobSpec(job.run_id, job.config.settings, job.scenario.decoded.key, plan.sweep.plugins, job.parts.files, keep)
 
 
 load_plugins_once = cache(load_plugins)

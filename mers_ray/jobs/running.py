@@ -1,29 +1,61 @@
 """Opening a job's run under its lock, and recording a failure."""
 
+import json
 import traceback
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 import torch
 
 from mers_ray.common.errors import is_disk_full, one_line
+from mers_ray.config.sweep_file import WEIGHTS
+from mers_ray.identity.copies import copy_of_plugins
 from mers_ray.identity.files import require_unchanged
 from mers_ray.jobs.job import Job
 from mers_ray.jobs.migration import migrate
+from mers_ray.jobs.status import finished_record
 from mers_ray.learner.run import Run
 from mers_ray.learner.selection import Rank
+from mers_ray.store.files import atomic_write
 from mers_ray.store.folder import Store
 from mers_ray.store.run_store import RunStore
 from mers_ray.training.state import DivergedError
 
 
 @contextmanager
-def open_run(job: Job, store: Store, device: torch.device, rank: Rank | None = None) -> Iterator[Run]:
+def open_run(
+    job: Job, store: Store, device: torch.device, rank: Rank | None = None, keep: Collection[str] = ()
+) -> Iterator[Run]:
     with store.lock(job.run_id):  # another sweep on this folder may have the same run
         store.clear_failure(job.run_id)
         migrate(store, [job])
-        run_store = RunStore(store, job.new_record(device), check=lambda: require_unchanged(job.parts.files))
+        if not finished_record(store, job):
+            _save_config(store, job)
+        run_store = RunStore(store, job.new_record(device), lambda: require_unchanged(job.parts.files), WEIGHTS in keep)
         yield Run(job.config, job.scenario, run_store, device, rank)
+
+
+def saved_plugins(store: Store) -> list[str]:
+    """Keep a copy of the plug-ins that are loaded, and return its files' paths from the store's folder."""
+    if not (copy := copy_of_plugins()).plugins:
+        return []
+    folder = store.save_plugins(copy.files).relative_to(store.root)
+    return [str(folder / name) for name in copy.plugins]
+
+
+def lacks_something(store: Store, job: Job, keep: Collection[str]) -> bool:
+    """Whether the run finished without its predictions, as earlier releases' did, or without what is to be kept."""
+    if not (record := finished_record(store, job)):
+        return False
+    has_predictions = store.predictions_file(record.run_id, len(record.episodes) - 1).exists()
+    return not has_predictions or (WEIGHTS in keep and not store.weights_file(record.run_id).exists())
+
+
+def _save_config(store: Store, job: Job) -> None:
+    plugins = [f"../../{path}" for path in saved_plugins(store)]
+    content = {"name": job.run_id, "plugins": plugins, "resources": {"cpus": torch.get_num_threads()}}
+    with atomic_write(store.config_file(job.run_id), durable=False) as file:
+        file.write(json.dumps(content | {"base": job.config.settings}, indent=2, ensure_ascii=False).encode())
 
 
 def record_failure(store: Store, run_id: str, error: BaseException) -> None:

@@ -25,14 +25,18 @@ class Tested:
     labels: np.ndarray
     hits: np.ndarray  # whether each was classified rightly
     task_hits: np.ndarray  # and whether it was, when only these classes compete
+    predictions: dict[str, np.ndarray]  # what the store keeps of each image
     scores: Tensor  # empty unless a metric needs them
 
 
-def evaluate(learner: Learner, episode: int, outcome: EpisodeRecord, matrix: list[list[float]]) -> None:
-    """Fills in the scores of `outcome`. `matrix` has the rows of the earlier episodes."""
+def evaluate(
+    learner: Learner, episode: int, outcome: EpisodeRecord, matrix: list[list[float]]
+) -> dict[str, np.ndarray]:
+    """Fills in the scores of `outcome`, and returns the predictions. `matrix` has the rows of the earlier episodes."""
     tested = _score(learner, episode, outcome)
     if learner.config.metrics:
         outcome.metrics = _measure(learner, episode, tested, [*matrix, outcome.accuracy])
+    return {name: np.concatenate([part.predictions[name] for part in tested]) for name in tested[0].predictions}
 
 
 def average_accuracy(learner: Learner, episode: int) -> float:
@@ -86,28 +90,44 @@ def _test(learner: Learner, groups: list[range], seen: int) -> list[Tested]:
             )
         return scores[:, :seen].float()
 
+    labels_of_groups = [np.repeat(group, [len(scenario.test[label]) for label in group]) for group in groups]
     images_of_groups = [pixels.chunks(np.concatenate([scenario.test[label] for label in group])) for group in groups]
-    best_scores, predictions, kept = [], [], []
+    all_labels = torch.from_numpy(np.concatenate(labels_of_groups)).to(pixels.device)
+    batches, kept, done = [], [], 0
     for group, chunks in zip(groups, images_of_groups, strict=True):
         with seeded_globals(learner.config.seed, "evaluation"), evaluating(network), evaluating(method.state):
             for images in chunks:
                 for scores in in_batches(predict, images):
-                    best_scores.append(scores.amax(dim=1))
-                    within_group = group.start + scores[:, group.start : group.stop].argmax(dim=1)
-                    predictions.append(torch.stack([scores.argmax(dim=1), within_group], dim=1))
+                    batches.append(_summary(scores, all_labels[done : done + len(scores)], group))
+                    done += len(scores)
                     if learner.config.metrics:
                         kept.append(scores)
-    require_finite(torch.cat(best_scores))  # a score of −∞ only rules a class out
+    columns = {name: torch.cat([batch[name] for batch in batches]).cpu() for name in batches[0]}
+    require_finite(columns.pop("best_score"))  # a score of −∞ only rules a class out
+    within_group = columns.pop("within_group").numpy()
 
-    all_predictions, tested, start = torch.cat(predictions).cpu().numpy(), [], 0
+    tested, start = [], 0
     all_scores = torch.cat(kept).cpu() if kept else torch.zeros(0, seen)
-    for group in groups:
-        labels = np.repeat(group, [len(scenario.test[label]) for label in group])
+    for labels in labels_of_groups:
         rows = slice(start, start + len(labels))
-        hits, task_hits = labels == all_predictions[rows].T
-        tested.append(Tested(labels, hits, task_hits, all_scores[rows]))
+        predictions = {"label": labels.astype(np.int32)} | {name: one[rows].numpy() for name, one in columns.items()}
+        hits, task_hits = labels == predictions["prediction"], labels == within_group[rows]
+        tested.append(Tested(labels, hits, task_hits, predictions, all_scores[rows]))
         start = rows.stop
     return tested
+
+
+def _summary(scores: Tensor, labels: Tensor, group: range) -> dict[str, Tensor]:
+    """A few numbers for each image. All scores of all episodes would take 11 MB for a run on CIFAR-100."""
+    log_probabilities = scores.log_softmax(dim=1)
+    return {
+        "best_score": scores.amax(dim=1),
+        "within_group": group.start + scores[:, group.start : group.stop].argmax(dim=1),
+        "prediction": scores.argmax(dim=1).int(),
+        "confidence": log_probabilities.amax(dim=1).exp().half(),
+        "loss": -log_probabilities.gather(1, labels[:, None])[:, 0].half(),
+        "label_rank": 1 + (scores > scores.gather(1, labels[:, None])).sum(dim=1).int(),
+    }
 
 
 def _measure(learner: Learner, episode: int, tested: list[Tested], matrix: list[list[float]]) -> dict[str, float]:

@@ -62,7 +62,10 @@ class Run:
         if learner.compressed:
             learner.compressed.keep_only(kept.indices(self.scenario.train))
         outcome.train_flops += learner.call_hook("end_episode", learner.episode(episode, kept))
-        evaluate(learner, episode, outcome, [earlier.accuracy for earlier in self.record.episodes])
+        predictions = evaluate(learner, episode, outcome, [earlier.accuracy for earlier in self.record.episodes])
+        self.store.save_predictions(episode, predictions)
+        if self.store.keeps_weights and episode == self.scenario.episodes - 1:
+            self.store.save_weights({"image_shape": list(self.scenario.image_shape), **learner.state_dict()})
 
         checkpoint = None
         if learner.can_be_saved:

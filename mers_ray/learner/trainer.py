@@ -77,22 +77,25 @@ class Trainer:
         step = fastest(self.step, state, self.steps, checkpointer.notes)
         dropout_seed = derive_seed(self.config.seed, "training", self.episode.index)
 
-        for epoch in range(len(state.epoch_losses), math.ceil(self.steps / steps_per_epoch)):
-            numbers = range(epoch * steps_per_epoch, min((epoch + 1) * steps_per_epoch, self.steps))
-            with seeded_globals(dropout_seed, epoch):
-                epoch_draws = self.draw(self.plan.choose(epoch, self.steps), len(numbers))
-                state.read_loss()
-                for number, draws in zip(numbers, self.feed(epoch_draws), strict=True):
-                    state.scale_lr(self.lr_factor(number))
-                    if number == 0 and self.plan.first_step_lacks_replay:
-                        self.step(self._without_replay(draws))
-                    else:
-                        step(draws)
-                    accuracies += self._evaluate_if_due(number + 1)
-                    checkpointer.report((number + 1) / self.steps)
-            state.end_epoch(len(numbers))
-            checkpointer.save_if_due(partial(self._snapshot, accuracies))
-        state.read_loss()
+        rates = [state.full_lr * self.lr_factor(first) for first in range(0, self.steps, steps_per_epoch)]
+        with checkpointer.recording(rates, state.epoch_losses) as record_losses:
+            for epoch in range(len(state.epoch_losses), len(rates)):
+                numbers = range(epoch * steps_per_epoch, min((epoch + 1) * steps_per_epoch, self.steps))
+                with seeded_globals(dropout_seed, epoch):
+                    epoch_draws = self.draw(self.plan.choose(epoch, self.steps), len(numbers))
+                    state.read_loss()
+                    record_losses()
+                    for number, draws in zip(numbers, self.feed(epoch_draws), strict=True):
+                        state.scale_lr(self.lr_factor(number))
+                        if number == 0 and self.plan.first_step_lacks_replay:
+                            self.step(self._without_replay(draws))
+                        else:
+                            step(draws)
+                        accuracies += self._evaluate_if_due(number + 1)
+                        checkpointer.report((number + 1) / self.steps)
+                state.end_epoch(len(numbers))
+                checkpointer.save_if_due(partial(self._snapshot, accuracies))
+            state.read_loss()
 
         flops = self._hook_flops + self.step_cost.total * self.steps
         if self.plan.first_step_lacks_replay:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from mers_ray.common.imports import lazy_names
 
 if TYPE_CHECKING:
+    from mers_ray.report.class_orders import over_class_orders
     from mers_ray.report.comparisons import compare, split_gain
     from mers_ray.report.memory import frontier
     from mers_ray.report.methods import across_methods
@@ -23,6 +24,7 @@ __all__ = [
     "costs",
     "frontier",
     "load",
+    "over_class_orders",
     "paper_table",
     "split_gain",
     "trials",
@@ -38,6 +40,7 @@ _MODULES = {
     "costs": "spending",
     "frontier": "memory",
     "load": "results",
+    "over_class_orders": "class_orders",
     "paper_table": "tables",
     "split_gain": "comparisons",
     "trials": "searches",

@@ -4,22 +4,25 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from mers_ray.cli.command import FINISHED, exit_code, path_argument
+from mers_ray.cli.command import FINISHED, exit_code, path_argument, program_name
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m mers_ray.report", description=__doc__)
+    parser = argparse.ArgumentParser(prog=program_name("mers_ray.report"), description=__doc__)
     parser.add_argument("folder", type=path_argument, help="a sweep's folder, runs/NAME, or an earlier form's")
     parser.add_argument(
         "--baseline",
         help="the arm to compare with, such as herding or 'er herding' (default: random)",
     )
+    parser.add_argument("--average-orders", action="store_true", help="average each table over the class orders")
+    parser.add_argument("--transpose", action="store_true", help="give each arm a row, and each buffer size a column")
     arguments = parser.parse_args(argv)
     return exit_code(lambda: _report(arguments))
 
 
 def _report(arguments: argparse.Namespace) -> int:
     from mers_ray.cli.terminal import command_line
+    from mers_ray.report.class_orders import over_class_orders
     from mers_ray.report.comparisons import compare
     from mers_ray.report.methods import across_methods, baselines_named
     from mers_ray.report.overview import forms_lines
@@ -27,7 +30,8 @@ def _report(arguments: argparse.Namespace) -> int:
     from mers_ray.report.writer import write_report
 
     results = load(arguments.folder)
-    page = write_report(results, arguments.baseline)
+    shown = over_class_orders(results) if arguments.average_orders else results
+    page = write_report(shown, arguments.baseline, arguments.transpose)
     print(f"{len(results.finished):,} of {len(results.runs):,} runs have finished. The report is {page}")
     within, among_methods = baselines_named(results, across_methods(results), arguments.baseline)
     if within and not among_methods and not results.finished.empty and compare(results, baseline=within).empty:

@@ -28,8 +28,8 @@ def compare(results: Results, metric: str = "faa", baseline: str | None = None) 
     A row is `bold` if that is below 0.05 and no seed is lacking.
     """
     rows = []
-    for (table, size), values in _by_seed(results, metric).items():
-        base = _baseline(results, table, baseline)
+    for (table, size), values in by_seed(results, metric).items():
+        base = baseline_of(results, table, baseline)
         if base is not None and base in values:
             for arm in values.columns.drop([base]):
                 place = {"table": table, "buffer_size": size, "arm": arm, "baseline": base}
@@ -48,9 +48,9 @@ def split_gain(results: Results, metric: str = "faa") -> pd.DataFrame:
     """
     rows, runs = [], results.runs
     example = {key: results.settings[run_id] for key, run_id in runs.groupby(["table", "arm"]).run_id.first().items()}
-    for (table, size), values in _by_seed(results, metric).items():
+    for (table, size), values in by_seed(results, metric).items():
         settings = {arm: example[table, arm] for arm in values.columns}
-        random = _baseline(results, table, None)
+        random = baseline_of(results, table, None)
         if random is None or random not in settings or settings[random].get("selector") != "random":
             continue
         for arm, mers in settings.items():
@@ -84,11 +84,11 @@ def comparison_sheets(results: Results, metric: str, baseline: str | None) -> li
     for (table, base), group in frame.groupby(["table", "baseline"], sort=False):
         rows, all_marks = [], []
         for row in group.to_dict("records"):
-            place = [Entry(str(row[key])) for key in ("arm", "buffer_size", "seeds")]
+            place = [Entry(results.label(row["arm"])), Entry(str(row["buffer_size"])), Entry(str(row["seeds"]))]
             numbers = [Entry(text, bold=row["bold"]) for text in (interval_text(row), p_text(row["p_holm"]))]
             rows.append([*place, *numbers])
             all_marks.append(_marks(results, str(table), row["buffer_size"], [row["arm"], str(base)]))
-        title = f"{METRIC_NAMES[metric]} against {base}: {table}"
+        title = f"{METRIC_NAMES[metric]} against {results.label(base)}: {results.label(table)}"
         columns = ["Arm", "Buffer", "Seeds", "Difference [95% interval]", "p"]
         _add_marks(columns, rows, list(group.marks))
         all_notes = notes + _withheld_notes(group) + explanations(all_marks)
@@ -106,9 +106,9 @@ def gain_sheets(results: Results, metric: str) -> list[Sheet]:
         rows, marks = [], []
         for (size, arm), parts in group.groupby(["buffer_size", "arm"], sort=False):
             gains = [Entry(interval_text(part)) for part in parts.to_dict("records")]
-            rows.append([Entry(str(arm)), Entry(str(size)), *gains])
+            rows.append([Entry(results.label(arm)), Entry(str(size)), *gains])
             marks.append(parts.marks.iloc[0])
-        title = f"Where MERS's gain in {metric.upper()} comes from: {table}"
+        title = f"Where MERS's gain in {metric.upper()} comes from: {results.label(table)}"
         columns = ["Arm", "Buffer", *(part.capitalize() for part in PARTS)]
         _add_marks(columns, rows, marks)
         sheets.append(Sheet(f"{metric} gain {table}", title, columns, rows, notes + _withheld_notes(group), group))
@@ -149,7 +149,7 @@ def _withheld_notes(frame: pd.DataFrame) -> list[str]:
     return ["An interval and a p-value need three seeds or more, differences that vary, and no seed that diverged."]
 
 
-def _by_seed(results: Results, metric: str) -> dict[tuple[str, BufferSize], pd.DataFrame]:
+def by_seed(results: Results, metric: str) -> dict[tuple[str, BufferSize], pd.DataFrame]:
     """Seed × arm, for each table and buffer size."""
     runs = results.runs[~results.runs.is_bound]
     return {
@@ -161,12 +161,13 @@ def _by_seed(results: Results, metric: str) -> dict[tuple[str, BufferSize], pd.D
 
 
 def arms_named(results: Results, wanted: str) -> list[str]:
-    """The arm of this name, or else those whose names begin with it."""
+    """The arm of this name or label, or else those whose names begin with it."""
     arms = list(results.runs.arm[~results.runs.is_bound].unique())
-    return [wanted] if wanted in arms else [arm for arm in arms if arm.startswith((f"{wanted}(", f"{wanted} "))]
+    exact = [arm for arm in arms if arm == wanted] or [arm for arm in arms if results.label(arm) == wanted]
+    return exact or [arm for arm in arms if arm.startswith((f"{wanted}(", f"{wanted} "))]
 
 
-def _baseline(results: Results, table: str, wanted: str | None) -> str | None:
+def baseline_of(results: Results, table: str, wanted: str | None) -> str | None:
     runs = results.runs[~results.runs.is_bound]
     arms = list(runs.arm[runs.table == table].unique())
     if wanted is None:

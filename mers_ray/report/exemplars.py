@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from mers_ray.report.figures import View
-from mers_ray.report.style import Plot, is_leftmost, panels, wrapped
+from mers_ray.report.style import Plot, is_leftmost, panels, shortened, wrapped
 from mers_ray.results.names import NO_SELECTOR
 from mers_ray.results.run_list import output_folder
 from mers_ray.store.folder import Store
@@ -14,6 +14,7 @@ from mers_ray.store.pictures import SHEET_EXEMPLARS, SHEET_TILE
 from mers_ray.store.records import RunRecord
 
 MOST_ARMS = 10
+LONGEST_CLASS_NAME = 20
 MOST_CLASSES_IN_VIEW = 3
 
 
@@ -23,14 +24,16 @@ def exemplar_images(view: View) -> Iterator[Plot]:
     images = {arm: np.asarray(Image.open(path)) for arm, path in sheets.items() if path.exists()}
     if not images:
         return
-    height, width, _ = next(iter(images.values())).shape
+    height, width, _ = max((image.shape for image in images.values()), key=lambda shape: shape[1])
     across = max(1.7, 0.3 * width / SHEET_TILE)
-    figure, axes = panels(title, len(images), (across + 0.5, min(5.0, across * height / width) + 0.8), columns=5)
+    figure, axes = panels(title, len(images), (across + 0.5, min(5.0, across * height / width) + 0.8), columns=4)
     for panel, (arm, image) in zip(axes, images.items(), strict=True):
         panel.imshow(image, interpolation="nearest")
         names = _first_classes(records[arm])[: len(image) // SHEET_TILE] if is_leftmost(panel) else []
-        panel.set_yticks((np.arange(len(names)) + 0.5) * SHEET_TILE, names)
-        panel.set(title=wrapped(arm), xticks=[])
+        panel.set_yticks(
+            (np.arange(len(names)) + 0.5) * SHEET_TILE, [shortened(name, LONGEST_CLASS_NAME) for name in names]
+        )
+        panel.set(title=wrapped(view.label(arm)), xticks=[], xlim=(-0.5, width - 0.5))
         for line, extent in (panel.axhline, image.shape[0]), (panel.axvline, image.shape[1]):
             for edge in range(SHEET_TILE, extent, SHEET_TILE):
                 line(edge - 0.5, color="white", linewidth=1)
@@ -74,7 +77,7 @@ def exemplar_places(view: View) -> Iterator[Plot]:
                     linewidths=0.6,
                     zorder=3,
                 )
-            panel.set(title=wrapped(arm), xticks=[], yticks=[])
+            panel.set(title=wrapped(view.label(arm)), xticks=[], yticks=[])
         caption = (
             f"Each arm's exemplars (large) among the images (grey) of the first {len(by_class)} classes, with a "
             f"shape for each class. The axes are the first two principal components of {name}, "
@@ -95,4 +98,4 @@ def _examples(view: View) -> tuple[Store, str, dict[str, RunRecord]]:
     records = {
         arm: record for arm, run_id in zip(runs.arm, runs.run_id, strict=True) if (record := store.record(run_id))
     }
-    return store, f"{view.table}, buffer {view.smallest.buffer_size.iloc[0]}, seed {seed}", records
+    return store, f"{view.title}, buffer {view.smallest.buffer_size.iloc[0]}, seed {seed}", records

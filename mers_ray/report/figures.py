@@ -16,7 +16,7 @@ from matplotlib.ticker import MaxNLocator
 from mers_ray.common.byte_sizes import limit_in_bytes
 from mers_ray.report.marking import figure_notes, is_marked, ring
 from mers_ray.report.results import Results
-from mers_ray.report.style import MARKERS, Plot, Styles, add_legend, label_rows, log_axis, panels, wrapped
+from mers_ray.report.style import MARKERS, Plot, Styles, add_legend, label_rows, log_axis, panels, shortened, wrapped
 from mers_ray.report.tables import METRIC_NAMES, bounds_for, cells, sizes_of
 from mers_ray.results.bounds import scored_note
 from mers_ray.results.marks import marked
@@ -44,6 +44,13 @@ class View:
     def runs(self) -> pd.DataFrame:
         return self.planned[self.planned.status == "finished"]
 
+    @property
+    def title(self) -> str:
+        return self.label(self.table)
+
+    def label(self, arm: object) -> str:
+        return self.results.label(arm)
+
     def notes(self, sizes: list | None = None, sign: str = "Ringed") -> list[str]:
         """For a figure that shows the table's cells at these buffer sizes, or at all."""
         shown = self.planned if sizes is None else self.planned[self.planned.buffer_size.isin(sizes)]
@@ -58,8 +65,9 @@ class View:
 def by_buffer_size(view: View) -> Iterator[Plot]:
     sizes, arms = sizes_of(view.runs), list(view.runs.arm.unique())
     is_curve, is_logarithmic = len(sizes) > 1, all(size and not isinstance(size, str) for size in sizes)
-    size = (4.2, 3.2) if is_curve else (2.9 + 0.035 * max(map(len, arms)), 0.7 + 0.3 * len(arms))
-    figure, axes = panels(view.table if is_curve else f"{view.table}, buffer {sizes[0]}", 2, size, sharey=not is_curve)
+    labels = [shortened(view.label(arm), 60) for arm in arms]
+    size = (4.2, 3.2) if is_curve else (2.9 + 0.035 * max(map(len, labels)), 0.7 + 0.3 * len(arms))
+    figure, axes = panels(view.title if is_curve else f"{view.title}, buffer {sizes[0]}", 2, size, sharey=not is_curve)
     notes = view.notes()
     for panel, metric in zip(axes, ("faa", "aaa"), strict=True):
         label = f"{METRIC_NAMES[metric]} (%)"
@@ -68,7 +76,9 @@ def by_buffer_size(view: View) -> Iterator[Plot]:
             means = means.loc[[size for size in sizes if size in means.index]]
             if is_curve:
                 places = means.index if is_logarithmic else list(map(sizes.index, means.index))
-                panel.errorbar(places, means["mean"], means["sem"], label=arm, capsize=2, **view.styles[arm])
+                panel.errorbar(
+                    places, means["mean"], means["sem"], label=view.label(arm), capsize=2, **view.styles[arm]
+                )
                 ring(panel, places, means["mean"], means.is_marked)
             else:
                 panel.errorbar(means["mean"], [row], xerr=means["sem"], capsize=2, **view.styles[arm])
@@ -83,7 +93,7 @@ def by_buffer_size(view: View) -> Iterator[Plot]:
             unit = "" if any(map(limit_in_bytes, sizes)) else " (images)"
             panel.set(xlabel=f"Buffer size{unit}", ylabel=label)
         else:
-            panel.set_yticks(range(len(arms)), arms)
+            panel.set_yticks(range(len(arms)), labels)
             panel.set(xlabel=label, ylim=(len(arms) - 0.5, -0.5))
         panel.grid(alpha=0.25)
     add_legend(figure, notes)
@@ -114,12 +124,12 @@ def over_steps(view: View) -> Iterator[Plot]:
 def _mean_curves(view: View, runs: pd.DataFrame, xlabel: str, panel_width: float) -> Figure:
     """A panel for each buffer size, with a line for each arm. A run's `points` map episodes or steps to accuracies."""
     sizes = sizes_of(runs)[:MOST_PANELS]
-    figure, axes = panels(view.table, len(sizes), (panel_width, 2.7), sharey=True)
+    figure, axes = panels(view.title, len(sizes), (panel_width, 2.7), sharey=True)
     for panel, size in zip(axes, sizes, strict=True):
         for arm, group in runs[runs.buffer_size == size].groupby("arm", sort=False):
             by_seed = pd.DataFrame(list(group.points)).sort_index(axis="columns")
             mean, error, style = by_seed.mean(), by_seed.sem(), view.styles[str(arm)]
-            panel.plot(mean, label=arm, markevery=max(1, len(mean) // 10), **style)
+            panel.plot(mean, label=view.label(arm), markevery=max(1, len(mean) // 10), **style)
             if len(group) > 1:
                 panel.fill_between(
                     mean.index, mean - error, mean + error, color=style["color"], alpha=0.15, linewidth=0
@@ -136,13 +146,13 @@ def matrices(view: View) -> Iterator[Plot]:
     groups = list(view.smallest.dropna(subset="matrix").groupby("arm", sort=False))[:MOST_PANELS]
     if not groups:
         return
-    figure, axes = panels(f"{view.table}, buffer {view.smallest.buffer_size.iloc[0]}", len(groups), (2.6, 2.9))
+    figure, axes = panels(f"{view.title}, buffer {view.smallest.buffer_size.iloc[0]}", len(groups), (2.6, 2.9))
     for panel, (arm, group) in zip(axes, groups, strict=True):
         mean = np.mean([[row + [np.nan] * (len(rows) - len(row)) for row in rows] for rows in group.matrix], axis=0)
         every = 1 if len(mean) <= 12 else 5 * ceil(len(mean) / 30)
         labels = [str(episode) if episode % every == 0 else "" for episode in range(1, len(mean) + 1)]
         image = _heat_map(panel, mean, labels, labels, "{:.0f}" if len(mean) <= 10 else "", vmin=0, vmax=100)
-        title = wrapped(str(arm)) + (" †" if is_marked(view.results, group) else "")
+        title = wrapped(view.label(arm)) + (" †" if is_marked(view.results, group) else "")
         panel.set(title=title, xlabel="Test images of episode", ylabel="After episode", aspect="equal")
     figure.colorbar(image, ax=axes, label="Accuracy (%)", shrink=0.7)
     add_legend(figure, view.notes(sizes_of(view.smallest), DAGGERED))
@@ -159,7 +169,7 @@ def ablations(view: View) -> Iterator[Plot]:
         if not groups:
             continue
         setting, sizes = key.removeprefix("selector."), sizes_of(runs)
-        title, label = f"{view.table}: {setting}", f"{METRIC_NAMES['faa']} (%)"
+        title, label = f"{view.title}: {setting}", f"{METRIC_NAMES['faa']} (%)"
         curves, curve_axes = panels(title, len(groups), (3.2, 3.1), columns=3, sharey=True)
         heat, heat_axes = panels(title, len(groups), (2.2 + 0.4 * len(sizes), 3.0), columns=3)
         limits = runs.groupby(["arm", "buffer_size"]).faa.mean().agg(["min", "max"])
@@ -184,13 +194,13 @@ def ablations(view: View) -> Iterator[Plot]:
                 curve_panel.errorbar(means.index, means[size], errors[size], **style)
                 ring(curve_panel, means.index, means[size], has_mark[:, index])
             curve_panel.set_xticks(range(len(ticks)), ticks, rotation=30 if max(map(len, ticks)) > 7 else 0)
-            curve_panel.set(title=wrapped(str(name)), xlabel=setting)
+            curve_panel.set(title=wrapped(view.label(name)), xlabel=setting)
             curve_panel.margins(x=0.12)
             curve_panel.grid(alpha=0.25)
             image = _heat_map(
                 heat_panel, means.to_numpy(), sizes, ticks, "{:.1f}", has_mark, vmin=limits["min"], vmax=limits["max"]
             )
-            heat_panel.set(title=wrapped(str(name)), xlabel="Buffer size", ylabel=setting)
+            heat_panel.set(title=wrapped(view.label(name)), xlabel="Buffer size", ylabel=setting)
         label_rows(curves, label)
         planned = view.planned[view.planned[key] != ""]
         add_legend(curves, figure_notes(view.results, planned))

@@ -1,7 +1,7 @@
 """One table as Markdown and as LaTeX. Users' text is escaped, so it stays text."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -17,6 +17,8 @@ LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "-": "{-}",  # two would become a dash
     "±": r"\(\pm\)",
     "–": "--",
+    "−": r"\(-\)",
+    "¢": r"\textcent{}",
     "\n": " ",
 }
 PREAMBLE = r"""\documentclass{article}
@@ -42,6 +44,20 @@ class Sheet:
     notes: list[str]
     data: pd.DataFrame  # the unrounded numbers, for the CSV
     text_columns: int = 1  # these come first and align left
+    side_title: str = ""  # what its columns are, if it can be turned on its side
+
+    def transposed(self) -> "Sheet":
+        if not self.side_title:
+            return self
+        corner = self.columns[0]
+        heads = [f"{corner} {row[0].text}" if corner == "Buffer" else row[0].text for row in self.rows]
+        rows = [[Entry(name), *(row[place] for row in self.rows)] for place, name in enumerate(self.columns) if place]
+        return replace(self, columns=[self.side_title, *heads], rows=rows)
+
+
+def with_minus_signs(text: str) -> str:
+    """A hyphen that begins a number, and not one inside a name such as ResNet-18."""
+    return re.sub(r"(?<![^\s\[(])-(?=\d)", "−", text)
 
 
 def markdown(sheet: Sheet) -> str:
@@ -56,11 +72,11 @@ def markdown(sheet: Sheet) -> str:
     return "\n\n".join(filter(None, [f"### {escaped(sheet.title)}", table, escaped(" ".join(sheet.notes))])) + "\n"
 
 
-def latex(sheet: Sheet) -> str:
+def latex(sheet: Sheet, label: str) -> str:
     """It needs booktabs and graphicx. A wide table shrinks to the line, and a long one is split."""
 
     def escaped(text: str) -> str:
-        return text.translate(str.maketrans(LATEX))
+        return with_minus_signs(text).translate(str.maketrans(LATEX))
 
     def line(row: list[Entry]) -> str:
         return " & ".join(rf"\textbf{{{escaped(e.text)}}}" if e.bold else escaped(e.text) for e in row) + r" \\"
@@ -73,6 +89,7 @@ def latex(sheet: Sheet) -> str:
             r"\begin{table}[htbp]",
             r"\centering",
             rf"\caption{{{escaped(caption)}}}",
+            *([] if start else [rf"\label{{tab:{label}}}"]),
             r"\smallskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{alignment}}}",

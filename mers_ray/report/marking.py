@@ -36,7 +36,7 @@ def figure_notes(results: Results, planned: pd.DataFrame, sign: str = "Ringed") 
 
     notes, has_several_tables = [], planned.table.nunique() > 1
     for heading, cells in alike.items():
-        names = [_name(place, has_several_tables) for place in cells[:MOST_CELLS_NAMED]]
+        names = [results.label(_name(place, has_several_tables)) for place in cells[:MOST_CELLS_NAMED]]
         if len(cells) > MOST_CELLS_NAMED:
             names.append(f"and {len(cells) - MOST_CELLS_NAMED} more, which the tables mark")
         notes.append(f"{heading}: {'; '.join(names)}.")

@@ -1,6 +1,7 @@
 """Accuracy for the bytes that are stored, and the arms that no other beats in accuracy, memory and compute at once."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -46,9 +47,17 @@ def frontier_sheets(results: Results) -> list[Sheet]:
         rows = []
         for row in group.sort_values("faa", ascending=False).to_dict("records"):
             spent = [cost_text(key, row[key]) for key in ("stored_bytes", "flops")]
-            texts = row["arm"], str(row["buffer_size"]), *spent, cell_text(row["faa"], row["stderr"], row["marks"])
+            texts = (
+                results.label(row["arm"]),
+                str(row["buffer_size"]),
+                *spent,
+                cell_text(row["faa"], row["stderr"], row["marks"]),
+            )
             rows.append([Entry(text, bold=row["on_frontier"]) for text in texts])
-        title, columns = f"Accuracy, memory and compute: {table}", ["Arm", "Buffer", "Memory", "FLOPs", "FAA"]
+        title, columns = (
+            f"Accuracy, memory and compute: {results.label(table)}",
+            ["Arm", "Buffer", "Memory", "FLOPs", "FAA"],
+        )
         sheets.append(Sheet(f"frontier {table}", title, columns, rows, notes + mark_notes(results, group), group))
     return sheets
 
@@ -58,12 +67,12 @@ def by_bytes(view: View) -> Iterator[Plot]:
     points = points[points.table == view.table].sort_values("stored_bytes")
     if points.empty:
         return
-    figure, (memory, compute) = panels(view.table, 2, (3.8, 3.2), sharey=True)
+    figure, (memory, compute) = panels(view.title, 2, (3.8, 3.2), sharey=True)
     for arm in (arm for arm in view.runs.arm.unique() if arm in set(points.arm)):
         own, style = points[points.arm == arm], view.styles[arm]
         best = own[own.on_frontier]
         for panel, cost in (memory, "stored_bytes"), (compute, "flops"):
-            line = {"label": arm} if panel is memory else {"linestyle": ""}
+            line: dict[str, Any] = {"label": view.label(arm)} if panel is memory else {"linestyle": ""}
             panel.errorbar(own[cost], own.faa, own.stderr, capsize=2, markerfacecolor="white", **line, **style)
             panel.plot(best[cost], best.faa, linestyle="", markersize=6, zorder=3, **style)
             ring(panel, own[cost], own.faa, own.marks != "")

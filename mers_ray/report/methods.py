@@ -25,7 +25,7 @@ def across_methods(results: Results) -> Results:
     runs = results.runs.set_index("run_id").loc[[run_id for run_id, _ in places]].reset_index()
     for column, name in enumerate(CELL):
         runs[name] = [place[column] for _, place in places]
-    return replace(results, runs=runs)
+    return replace(results, runs=runs.assign(label=runs.arm.map(results.label)))
 
 
 def baselines_named(results: Results, together: Results, wanted: str | None) -> tuple[str | None, str | None]:
@@ -53,7 +53,7 @@ def method_sheets(together: Results, baseline: str | None) -> list[Sheet]:
         shown = {metric: frame.loc[group.index] for metric, frame in frames.items()}
         shown = {metric: frame for metric, frame in shown.items() if metric == "faa" or frame.seeds.any()}
         columns = [[cell_entry(row) for row in frame.to_dict("records")] for frame in shown.values()]
-        rows = [[Entry(arm), *entries] for arm, *entries in zip(group.arm, *columns, strict=True)]
+        rows = [[Entry(together.label(arm)), *entries] for arm, *entries in zip(group.arm, *columns, strict=True)]
         meanings = "; ".join(f"{SHORT_NAMES[metric]}: {METRIC_NAMES[metric].lower()}" for metric in shown)
         notes = [
             f"Percent, mean ± standard error over seeds. {meanings}. Bold: within the best one's standard error of it.",
@@ -62,7 +62,17 @@ def method_sheets(together: Results, baseline: str | None) -> list[Sheet]:
         ]
         data = pd.concat(frame.assign(metric=metric) for metric, frame in shown.items())
         title = f"Buffer {size}: {table}"
-        sheets.append(Sheet(f"{table} {size}", title, ["Arm", *map(SHORT_NAMES.__getitem__, shown)], rows, notes, data))
+        sheets.append(
+            Sheet(
+                f"{table} {size}",
+                title,
+                ["Arm", *map(SHORT_NAMES.__getitem__, shown)],
+                rows,
+                notes,
+                data,
+                side_title="Metric",
+            )
+        )
     measured = [metric for metric, frame in frames.items() if frame.seeds.any()]
     return sheets + [sheet for metric in measured for sheet in comparison_sheets(together, metric, baseline)]
 
@@ -76,7 +86,7 @@ def _differing_settings(together: Results, table: str, size: object) -> list[str
         arms_by_value: dict[str, list[str]] = {}
         for arm, run in settings.items():
             for value in described(run, [key]):
-                arms_by_value.setdefault(value, []).append(arm)
+                arms_by_value.setdefault(value, []).append(together.label(arm))
         if len(arms_by_value) > 1:
             sentences.append("; ".join(f"{value} for {', '.join(arms)}" for value, arms in arms_by_value.items()) + ".")
     return sentences

@@ -60,11 +60,21 @@ def paper_sheets(results: Results) -> list[Sheet]:
         for row in group.to_dict("records"):
             ours = cell_text(row["ours"], row["stderr"], row["marks"])
             theirs = cell_text(row["paper"], row["paper_stderr"])
-            texts = row["arm"], row["buffer_size"], ours, theirs, f"{row['gap']:+.2f}", row["paper_table"]
+            texts = (
+                results.label(row["arm"]),
+                row["buffer_size"],
+                ours,
+                theirs,
+                f"{row['gap']:+.2f}",
+                row["paper_table"],
+            )
             rows.append([Entry(str(text)) for text in texts])
         notes = ["Percent, mean ± standard error. The paper has five seeds.", *mark_notes(results, group)]
         if (group.class_order != "canonical").any():
             notes.append("The paper does not name its shuffle. On CIFAR-100 it is likely that of {avalanche: SEED}.")
-        title, columns = f"{str(metric).upper()} against the MERS paper: {table}", ["Ours", "Paper", "Gap", "Its table"]
+        title, columns = (
+            f"{str(metric).upper()} against the MERS paper: {results.label(table)}",
+            ["Ours", "Paper", "Gap", "Its table"],
+        )
         sheets.append(Sheet(f"{metric} paper {table}", title, ["Arm", "Buffer", *columns], rows, notes, group))
     return sheets

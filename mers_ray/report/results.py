@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from mers_ray.common.paths import expand_home
+from mers_ray.results.labels import label_of
 from mers_ray.results.metrics import METRICS, own_metrics
-from mers_ray.results.names import arm_name, full_arm_name, is_bound, table_name
+from mers_ray.results.names import is_bound, table_name
 from mers_ray.results.outcome import PROVENANCE, Outcome
 from mers_ray.results.prices import DOLLARS, Prices
 from mers_ray.results.reader import read_outcomes
@@ -19,6 +21,9 @@ from mers_ray.results.summary import Cell, Place, group_cells
 from mers_ray.store.folder import Store
 from mers_ray.store.records import SearchRecord
 from mers_ray.tracking.reading import read_tracked
+
+if TYPE_CHECKING:
+    from mers_ray.training.networks import Classifier
 
 CELL = ["table", "arm", "buffer_size"]
 
@@ -41,7 +46,31 @@ class Results:
     searches: list[SearchRecord]
     prices: Prices
     outcomes: Mapping[str, Outcome]  # by run id
+    run_list: RunList
     lower_is_better: tuple[str, ...] = ("forgetting",)
+    notes: tuple[str, ...] = ()  # for every table, on how the runs were combined
+
+    def label(self, name: object) -> str:
+        """What people see for the name of an arm or a table."""
+        return label_of(str(name), self.run_list.labels)
+
+    def predictions(self, run_id: str, episode: int | None = None) -> pd.DataFrame:
+        """A row for each test image, after this episode (counted from 1) or after the last."""
+        from mers_ray.report.kept import read_predictions
+
+        return read_predictions(self, run_id, episode)
+
+    def network(self, run_id: str) -> "Classifier":
+        """As the run left it, on the CPU and in eval mode. The sweep needs `keep: [weights]`."""
+        from mers_ray.report.kept import read_network
+
+        return read_network(self, run_id)
+
+    def losses(self, run_id: str) -> pd.DataFrame:
+        """A row for each epoch so far, of the classifier's and the self-supervised trainings."""
+        from mers_ray.report.kept import read_losses
+
+        return read_losses(self, run_id)
 
     @property
     def finished(self) -> pd.DataFrame:
@@ -85,7 +114,8 @@ def assemble(
             {
                 "run_id": run_id,
                 "table": table_name(settings, grid_keys if bound else replaying),
-                "arm": arm_name(settings) if bound else full_arm_name(settings, replaying),
+                "arm": run_list.arms[run_id],
+                "label": label_of(run_list.arms[run_id], run_list.labels),
                 "is_bound": bound,
                 **shown_settings(settings, varying),
                 "status": outcome.status,
@@ -100,7 +130,7 @@ def assemble(
         )
     columns = ["run_id", "table", "arm", "is_bound", *setting_columns(rows, varying)]
     columns += ["status", "failure", "curve", "matrix"]
-    columns += [*METRICS, *DOLLARS, "diverged", *PROVENANCE, "step_curve", *own_metrics(planned.values())]
+    columns += [*METRICS, *DOLLARS, "diverged", *PROVENANCE, "step_curve", "label", *own_metrics(planned.values())]
     types = {"is_bound": bool, "diverged": bool, **dict.fromkeys(METRICS, float)}
     runs = pd.DataFrame(rows, columns=list(dict.fromkeys(columns))).astype(types)
     runs = runs.assign(**run_list.prices.dollars({key: runs[key] for key in METRICS}))
@@ -114,5 +144,6 @@ def assemble(
         searches,
         run_list.prices,
         outcomes,
+        run_list,
         ("forgetting", *run_list.lower_is_better),
     )

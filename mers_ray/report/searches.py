@@ -43,7 +43,7 @@ def winner_sheets(results: Results) -> list[Sheet]:
         values = ", ".join(described(winner.values, winner.values)) if winner else "none yet"
         stopped = sum(trial.state == "stopped" for trial in search.counted)
         score = winner.scores[-1] if winner else np.nan
-        texts = search.name, values, f"{score:.2f}" if winner else "", len(search.counted), stopped
+        texts = results.label(search.name), values, f"{score:.2f}" if winner else "", len(search.counted), stopped
         rows.append([Entry(str(text)) for text in (*texts, f"{search.episodes_spent} of {whole}")])
         counts = {"trials": len(search.counted), "stopped": stopped, "episodes_spent": search.episodes_spent}
         data.append({"search": search.name, "score": score, **counts, **(winner.values if winner else {})})
@@ -57,11 +57,11 @@ def winner_sheets(results: Results) -> list[Sheet]:
 def search_plots(results: Results) -> Iterator[Plot]:
     for search in [search for search in results.searches if search.counted][:MOST_SEARCHES_DRAWN]:
         caption = "The search's progress, and each setting against the score, while the others vary too."
-        yield Plot(f"search {search.name}", caption, _draw(search))
+        yield Plot(f"search {search.name}", caption, _draw(search, results.label(search.name)))
 
 
-def _draw(search: SearchRecord) -> Figure:
-    figure, axes = panels(search.name, 1 + len(search.space), (2.9, 2.6), sharey=True)
+def _draw(search: SearchRecord, title: str) -> Figure:
+    figure, axes = panels(title, 1 + len(search.space), (2.9, 2.6), sharey=True)
     scores = np.array([trial.scores[-1] if trial.state == "finished" else np.nan for trial in search.counted])
     ended_early = np.array([trial.state in ("stopped", "diverged") for trial in search.counted])
     places = {"Trial": np.arange(len(scores)) + 1.0}

@@ -1,12 +1,12 @@
 """What runs cost in memory and in compute, and the accuracy that this buys."""
 
 from collections.abc import Iterator
-from math import floor, log10
 
 import numpy as np
 import pandas as pd
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from mers_ray.cli.terminal import duration
 from mers_ray.report.figures import BARS, MOST_PANELS, View, means_by
 from mers_ray.report.formats import Entry, Sheet
 from mers_ray.report.marking import figure_notes, is_marked, ring
@@ -26,7 +26,8 @@ COLUMNS = {
     "train_flops": "Training",
     "select_flops": "Selection",
     "ssl_flops": "SSL",
-    "compute_dollars": "Their cost",
+    "gpu_seconds": "GPU time",
+    "compute_dollars": "Its cost",
 }
 
 
@@ -42,27 +43,40 @@ def cost_sheets(results: Results) -> list[Sheet]:
     prices, sheets = results.prices, []
     notes = [
         f"For one run, as if nothing were shared. Memory is the buffer's stored bytes at its fullest, at "
-        f"${prices.gb_month:g} a GB-month for {prices.months:g} month{'s' * (prices.months != 1)}. Training, selection "
-        f"and SSL are in FLOPs, at ${prices.gpu_hour:g} an hour for a GPU that sustains {prices.tflops:g} TFLOP/s. "
+        f"${prices.gb_month:g} a GB-month for {prices.months:g} month{'s' * (prices.months != 1)}. GPU time is that of "
+        f"all the FLOPs at a steady {prices.tflops:g} TFLOP/s, for ${prices.gpu_hour:g} an hour. "
         "SSL includes pretrained embeddings. Pretraining and evaluation are left out."
     ]
-    for table, group in costs(results).groupby("table", sort=False):
+    frame = costs(results)
+    frame["gpu_seconds"] = frame.flops / (prices.tflops * 1e12)
+    for table, group in frame.groupby("table", sort=False):
         rows = []
         for row in group.to_dict("records"):
             spent = [cost_text(key, row[key]) for key in COLUMNS]
-            texts = row["arm"], str(row["buffer_size"]), *spent, marked(f"{row['faa']:.2f}", row["marks"])
+            texts = (
+                results.label(row["arm"]),
+                str(row["buffer_size"]),
+                *spent,
+                marked(f"{row['faa']:.2f}", row["marks"]),
+            )
             rows.append([Entry(text) for text in texts])
-        title, columns = f"Memory against compute: {table}", ["Arm", "Buffer", *COLUMNS.values(), "FAA"]
+        title, columns = f"Memory against compute: {results.label(table)}", ["Arm", "Buffer", *COLUMNS.values(), "FAA"]
         sheets.append(Sheet(f"costs {table}", title, columns, rows, notes + mark_notes(results, group), group))
     return sheets
 
 
 def by_compute(view: View) -> Iterator[Plot]:
     sizes = sizes_of(view.runs)[:MOST_PANELS]
-    figure, axes = panels(view.table, len(sizes), (3.0, 2.7))
+    figure, axes = panels(view.title, len(sizes), (3.0, 2.7))
     for panel, size in zip(axes, sizes, strict=True):
         for arm, group in view.runs[view.runs.buffer_size == size].groupby("arm", sort=False):
-            style = {"label": arm, "capsize": 2, "linestyle": "", "elinewidth": 0.8, **view.styles[str(arm)]}
+            style = {
+                "label": view.label(arm),
+                "capsize": 2,
+                "linestyle": "",
+                "elinewidth": 0.8,
+                **view.styles[str(arm)],
+            }
             panel.errorbar(group.flops.mean(), group.faa.mean(), group.faa.sem(), **style)
             ring(panel, [group.flops.mean()], [group.faa.mean()], [is_marked(view.results, group)])
         panel.set(title=f"buffer {size}", xlabel="Compute (FLOP)", xlim=(0, 1.08 * view.runs.flops.max()))
@@ -93,10 +107,15 @@ def by_budget(results: Results, styles: Styles) -> Iterator[Plot]:
     for panel, (title, group) in zip(axes, groups, strict=True):
         for arm, of_arm in group.groupby("arm", sort=False):
             means = means_by(results, of_arm, BUDGET, "faa")
-            panel.errorbar(means.index, means["mean"], means["sem"], label=arm, capsize=2, **styles[str(arm)])
+            panel.errorbar(
+                means.index, means["mean"], means["sem"], label=results.label(arm), capsize=2, **styles[str(arm)]
+            )
             ring(panel, means.index, means["mean"], means.is_marked)
         log_axis(panel, sorted(group[BUDGET].unique()))
-        panel.set(title=str(title).removeprefix("budgeted, ").replace(", ", "\n"), xlabel="Iterations in a time step")
+        panel.set(
+            title=results.label(title).removeprefix("budgeted, ").replace(", ", "\n"),
+            xlabel="Iterations in a time step",
+        )
         panel.grid(alpha=0.25)
     label_rows(figure, f"{METRIC_NAMES['faa']} (%)")
     shown = planned[planned.panel.isin([title for title, _ in groups])]
@@ -108,7 +127,9 @@ def cost_text(key: str, value: float) -> str:
     if np.isnan(value):
         return "–"
     if key in DOLLARS:
-        return f"${value:,.{max(2, 1 - floor(log10(value or 1)))}f}"  # cents, or two digits that are not 0
+        return "under 1¢" if 0 < value < 0.01 else f"${value:,.2f}"
+    if key == "gpu_seconds":
+        return "under 1 s" if 0 < value < 1 else duration(value)
     if key == "iterations":
         return f"{value:,.0f}"
-    return EngFormatter("B" if key == "stored_bytes" else "")(float(f"{value:.3g}"))
+    return EngFormatter("B" if key == "stored_bytes" else "FLOP")(float(f"{value:.3g}"))

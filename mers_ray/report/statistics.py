@@ -9,6 +9,7 @@ from scipy import stats
 # Two seeds give the spread one degree of freedom: two differences that happen to be close would pass for certainty.
 FEWEST_SEEDS = 3
 TOO_FEW = ("no seed in common", "one seed", "two seeds")
+POWER = 0.8
 ROUNDING = 1e-9  # far above the error of float arithmetic on percentages, and far below one test image's worth
 
 
@@ -46,6 +47,18 @@ def paired(differences: ArrayLike, has_diverged: bool = False) -> Paired:
     margin = stats.t.ppf(0.975, count - 1) * error
     p = 2 * stats.t.sf(abs(mean) / error, count - 1)
     return Paired(count, mean, mean - margin, mean + margin, float(p))
+
+
+def seeds_to_resolve(difference: float, spread: float) -> int:
+    """The fewest seeds at which a paired t-test at 5% finds a true difference of this size four times in five.
+
+    `spread` is the standard deviation of the differences between the two arms at one seed.
+    """
+    # The normal approximation is never too high, so the search can begin there.
+    count = max(FEWEST_SEEDS, int(((stats.norm.ppf(0.975) + stats.norm.ppf(POWER)) * spread / difference) ** 2))
+    while stats.nct.sf(stats.t.ppf(0.975, count - 1), count - 1, difference / spread * np.sqrt(count)) < POWER:
+        count += 1
+    return count
 
 
 def holm(p_values: ArrayLike) -> np.ndarray:

@@ -9,10 +9,8 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from mers_ray.results.names import default_baseline
+from mers_ray.results.labels import BASELINE_COLOUR, arm_colours
 
-# Okabe and Ito's colours without their yellow, and three of Paul Tol's: all stay apart for colour-blind readers.
-COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#332288", "#999933", "#882255")
 MARKERS = "osD^vPX<"
 NOTE_CHARACTERS_PER_INCH = 15
 RC: Any = {
@@ -38,22 +36,21 @@ class Plot:
 
 
 def arm_styles(arms: Iterable[str]) -> Styles:
-    arms = list(dict.fromkeys(arms))
-    black = default_baseline(arms)
-    styles: Styles = {black: {"color": "black", "marker": "x"}} if black else {}
-    for index, arm in enumerate(arm for arm in arms if arm != black):
-        styles[arm] = {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
-    return styles
+    colours = arm_colours(arms)
+    return {
+        arm: {"color": colour, "marker": "x" if colour == BASELINE_COLOUR else MARKERS[index % len(MARKERS)]}
+        for index, (arm, colour) in enumerate(colours.items())
+    }
 
 
 def panels(
     title: str, count: int, size: tuple[float, float], columns: int = 4, **shared: Any
 ) -> tuple[Figure, list[Axes]]:
-    """`size` is one panel's, in inches."""
+    """`size` is one panel's, in inches. The title goes into the caption, as in a paper."""
     rows = ceil(count / columns)
     columns = ceil(count / rows)
-    figure = Figure((max(5.0, size[0] * columns), size[1] * rows + 0.4), layout="constrained")
-    figure.suptitle(title, fontweight="bold", wrap=True)
+    figure = Figure((max(5.0, size[0] * columns), size[1] * rows + 0.1), layout="constrained")
+    figure.set_label(title)
     axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
     for spare in axes[count:]:
         spare.remove()
@@ -97,9 +94,13 @@ def label_rows(figure: Figure, label: str) -> None:
         panel.set_ylabel(label)
 
 
-def wrapped(arm: str) -> str:
+def wrapped(arm: str, width: int = 22) -> str:
     """For a narrow panel's title."""
-    return arm.replace("(", "\n(").replace(" ", "\n")
+    return textwrap.fill(shortened(arm, 3 * width), width)
+
+
+def shortened(name: str, most: int) -> str:
+    return name if len(name) <= most else f"{name[: most - 1]}…"
 
 
 def log_axis(panel: Axes, ticks: list[float]) -> None:

@@ -54,7 +54,7 @@ def cells(results: Results, metric: str = "faa") -> pd.DataFrame:
         frame.loc[frame.arm == "joint training", ["mean", "stderr"]] = np.nan
     frame["bold"] = (score >= best - margin - 1e-9) & marks.is_complete.astype(bool)
     frame["diverged_seeds"] = _seed_lists(frame, runs[runs.diverged])
-    return pd.concat([frame, marks], axis="columns")
+    return pd.concat([frame, marks], axis="columns").assign(label=frame.arm.map(results.label))
 
 
 def mark_columns(marks: Marks) -> dict[str, Any]:
@@ -74,13 +74,14 @@ def mark_notes(results: Results, frame: pd.DataFrame) -> list[str]:
 
 
 def paper_table(results: Results, metric: str = "faa", table: str | None = None) -> pd.DataFrame:
-    """Buffer size × arm, as text. `table` defaults to the first."""
+    """Buffer size × arm, as text. An arm goes by the sweep's label, if it has one. `table` defaults to the first."""
     frame = cells(results, metric)
     frame = frame[~frame.is_bound]
     frame = frame[frame.table == (table or frame.table.iloc[0])]
     text = frame.assign(text=[cell_entry(row).text for row in frame.to_dict("records")])
     wide = text.pivot(index="buffer_size", columns="arm", values="text")
-    return wide.loc[sizes_of(frame), list(frame.arm.unique())].fillna("")
+    wide = wide.loc[sizes_of(frame), list(frame.arm.unique())].fillna("")
+    return wide.rename(columns=results.run_list.labels)
 
 
 def sizes_of(runs: pd.DataFrame) -> list:
@@ -133,15 +134,19 @@ def metric_sheets(results: Results, metric: str) -> list[Sheet]:
         sheets.append(
             Sheet(
                 f"{metric} {table}",
-                f"{METRIC_NAMES.get(metric, metric)}: {table}",
-                ["Buffer", *arms],
+                f"{METRIC_NAMES.get(metric, metric)}: {results.label(table)}",
+                ["Buffer", *map(results.label, arms)],
                 rows,
                 notes,
                 group,
+                side_title="Arm",
             )
         )
     if metric == "faa" and len(bounded := frame[frame.is_bound]):
-        rows = [[Entry(row["table"]), Entry(row["arm"]), cell_entry(row)] for row in bounded.to_dict("records")]
+        rows = [
+            [Entry(results.label(row["table"])), Entry(row["arm"]), cell_entry(row)]
+            for row in bounded.to_dict("records")
+        ]
         title, notes = f"{METRIC_NAMES[metric]}: bounds", ["Percent, mean ± standard error over seeds."]
         notes += bound_notes(results) + mark_notes(results, bounded)
         sheets.append(Sheet(f"{metric} bounds", title, ["Setting", "Bound", metric.upper()], rows, notes, bounded, 2))
@@ -160,10 +165,10 @@ def pretraining_sheets(results: Results) -> list[Sheet]:
     for table, group in frame.groupby("table", sort=False):
         if group.seeds[group.metric == "faa_stream"].any():
             rows = [
-                [Entry(str(arm)), Entry(str(size)), *map(cell_entry, of_arm.to_dict("records"))]
+                [Entry(results.label(arm)), Entry(str(size)), *map(cell_entry, of_arm.to_dict("records"))]
                 for (arm, size), of_arm in group.groupby(["arm", "buffer_size"], sort=False)
             ]
-            title, columns = f"Accuracy by kind of class: {table}", ["Arm", "Buffer", *parts.values()]
+            title, columns = f"Accuracy by kind of class: {results.label(table)}", ["Arm", "Buffer", *parts.values()]
             sheets.append(Sheet(f"classes {table}", title, columns, rows, notes + mark_notes(results, group), group))
     return sheets
 
@@ -178,7 +183,14 @@ def unfinished_sheets(results: Results) -> list[Sheet]:
     rows = []
     for row in frame.to_dict("records"):
         status = "diverged" if row["diverged"] else row["status"]
-        texts = row["table"], row["arm"], row["buffer_size"], row["seed"], status, row["failure"]
+        texts = (
+            results.label(row["table"]),
+            results.label(row["arm"]),
+            row["buffer_size"],
+            row["seed"],
+            status,
+            row["failure"],
+        )
         rows.append([Entry(str(text)) for text in texts])
     columns = ["Setting", "Arm", "Buffer", "Seeds", "Status", "Why"]
     return [Sheet("unfinished", "Runs without a result", columns, rows, [], frame, len(columns))]

@@ -46,12 +46,12 @@ def cell_name(settings: FlatSettings, varying: Iterable[str]) -> str:
 
 
 def table_name(settings: FlatSettings, varying: Sequence[str]) -> str:
-    shared = [key for key in varying if not _is_of_arm(settings, key)]
+    shared = [key for key in varying if not is_of_arm(settings, key)]
     return ", ".join(["budgeted" if is_budgeted(settings) else settings["method"], *described(settings, shared)])
 
 
 def full_arm_name(settings: FlatSettings, varying: Sequence[str]) -> str:
-    own = [key for key in varying if _is_of_arm(settings, key) and key not in IN_ARM_NAME]
+    own = [key for key in varying if is_of_arm(settings, key) and key not in IN_ARM_NAME]
     return " ".join([arm_name(settings), *described(settings, own)])
 
 
@@ -108,7 +108,7 @@ def described(settings: FlatSettings, keys: Iterable[str]) -> list[str]:
     ]
 
 
-def _is_of_arm(settings: FlatSettings, key: str) -> bool:
+def is_of_arm(settings: FlatSettings, key: str) -> bool:
     if key.startswith(ADD_ON_KEYS):
         return not is_bound(settings)  # a bound's name has no room for them, so its table's has to
     return key.startswith(ARM_KEYS) or (is_budgeted(settings) and key.startswith(BUDGETED_ARM_KEYS))

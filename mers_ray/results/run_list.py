@@ -10,8 +10,11 @@ from filelock import BaseFileLock
 from pydantic import BaseModel
 
 from mers_ray.common.errors import InputError, suggest
+from mers_ray.results.labels import BOUND_COLOUR, arm_colours
+from mers_ray.results.names import arm_name, full_arm_name, is_bound
 from mers_ray.results.prices import Prices
 from mers_ray.results.rows import ALWAYS_SHOWN, FlatSettings, varying_keys
+from mers_ray.results.run_names import RunNames
 from mers_ray.store.files import digest, read_json, write_json
 from mers_ray.store.folder import Store
 from mers_ray.store.records import SearchRecord
@@ -33,6 +36,11 @@ class RunList(BaseModel):
     lower_is_better: list[str] = []  # of the plug-ins' metrics
     tuning: Tuning = Tuning()
     prices: Prices = Prices()
+    # Earlier releases wrote none of the following.
+    labels: dict[str, str] = {}  # the user's, by arm
+    arguments: list[str] = []  # of the sweep's command, without --out
+    plugins: list[str] = []  # the store's copies, from its folder
+    file_text: str = ""  # of the sweep file
 
     def searches(self, store: Store) -> list[SearchRecord]:
         return [record for key in self.tuning.searches if (record := store.search(key))]
@@ -40,6 +48,22 @@ class RunList(BaseModel):
     @cached_property
     def varying(self) -> list[str]:
         return varying_keys(list(self.runs.values()))
+
+    @cached_property
+    def names(self) -> RunNames:
+        return RunNames(list(self.runs.values()), self.labels, self.grid_keys(list(self.runs.values())))
+
+    @cached_property
+    def arms(self) -> dict[str, str]:
+        """Each run's, by its id."""
+        keys = self.grid_keys([run for run in self.runs.values() if not is_bound(run)])
+        return {key: arm_name(run) if is_bound(run) else full_arm_name(run, keys) for key, run in self.runs.items()}
+
+    @cached_property
+    def colours(self) -> dict[str, str]:
+        """Of each run's arm, by the run's id."""
+        colours = arm_colours(arm for run_id, arm in self.arms.items() if not is_bound(self.runs[run_id]))
+        return {run_id: colours.get(arm, BOUND_COLOUR) for run_id, arm in self.arms.items()}
 
     def grid_keys(self, runs: Sequence[FlatSettings]) -> list[str]:
         """The settings that tell these runs' tables and arms apart.

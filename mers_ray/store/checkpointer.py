@@ -1,26 +1,32 @@
 """A long computation reports its progress here, and saves the snapshots that it can resume from."""
 
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from mers_ray.store.files import read_tensors, write_json, write_tensors
+from mers_ray.store.records import LossCurve
 
 PROGRESS_SECONDS = 0.5
+CURVE_SECONDS = 2.0
 SNAPSHOT_SECONDS = 180.0
 
 
 class Checkpointer:
     """Without paths it only keeps time, for use outside a run."""
 
-    def __init__(self, key: str = "", snapshot: Path | None = None, progress: Path | None = None) -> None:
-        self.key, self._snapshot, self._progress = key, snapshot, progress
+    def __init__(
+        self, key: str = "", snapshot: Path | None = None, progress: Path | None = None, curve: Path | None = None
+    ) -> None:
+        self.key, self._snapshot, self._progress, self._curve = key, snapshot, progress, curve
         self._started = self._saved = time.monotonic()
         self.notes: list[str] = []  # for the user
         self.stamp: Callable[[], dict[str, Any]] = dict  # what else goes into a snapshot
         self.resumed: dict[str, Any] = {}  # the stamp of the snapshot that it resumed from
-        self._reported = 0.0
+        self._reported = self._curve_written = 0.0
         self._earlier_seconds = 0.0
 
     @property
@@ -33,6 +39,25 @@ class Checkpointer:
             self._reported = time.monotonic()
             content = {"stage": self.key, "fraction": fraction, "seconds": self.seconds, "notes": self.notes}
             write_json(self._progress, content, durable=False)
+
+    @contextmanager
+    def recording(self, rates: list[float], losses: list[float]) -> Iterator[Callable[[], None]]:
+        """For a training that adds each epoch's loss to `losses`, and then calls what this yields.
+
+        The curve is also written if the training fails, since that is when a user wants to see it.
+        """
+
+        def write(is_last: bool = False) -> None:
+            if self._curve and self._progress and (is_last or time.monotonic() - self._curve_written >= CURVE_SECONDS):
+                self._curve_written = time.monotonic()
+                finite = [loss for loss in losses if math.isfinite(loss)]
+                curve = LossCurve(run_id=self._progress.parent.name, rates=rates, losses=finite)
+                write_json(self._curve, curve.model_dump(), durable=is_last)
+
+        try:
+            yield write
+        finally:
+            write(is_last=True)
 
     def resume(self) -> dict[str, Any] | None:
         state = read_tensors(self._snapshot) if self._snapshot else None

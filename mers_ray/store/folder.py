@@ -1,5 +1,6 @@
 """The layout of an output folder's store, and the locks that keep work from being done twice."""
 
+import hashlib
 import time
 from collections.abc import Callable, Sequence
 from itertools import count
@@ -11,9 +12,9 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from mers_ray.common.errors import InputError
 from mers_ray.store.checkpointer import Checkpointer
-from mers_ray.store.files import atomic_write, read_json, read_tensors, write_json, write_tensors
+from mers_ray.store.files import atomic_write, digest, read_json, read_tensors, write_json, write_tensors
 from mers_ray.store.pictures import exemplar_sheet, projection
-from mers_ray.store.records import RunRecord, SearchRecord
+from mers_ray.store.records import LossCurve, RunRecord, SearchRecord
 
 REPLACED = "replaced"
 
@@ -63,6 +64,19 @@ class Store:
         """For each embedding, a 2-D point for each of the episode's training images, class by class."""
         content = read_tensors(self._file(run_id, f"projection{episode + 1}.pt")) or {"points": {}}
         return {name: points.numpy() for name, points in content["points"].items()}
+
+    def save_predictions(self, run_id: str, episode: int, columns: dict[str, np.ndarray]) -> None:
+        with atomic_write(self.predictions_file(run_id, episode)) as file:
+            np.savez_compressed(file, allow_pickle=False, **columns)
+
+    def save_plugins(self, files: dict[str, bytes]) -> Path:
+        """A folder with these files in it, which is named by their content."""
+        folder = self.root / "plugins" / digest({name: hashlib.sha256(one).hexdigest() for name, one in files.items()})
+        for name, content in files.items():
+            if not (folder / name).exists():
+                with atomic_write(folder / name) as file:
+                    file.write(content)
+        return folder
 
     def save_sheet(
         self, run_id: str, exemplars: Sequence[np.ndarray], read: Callable[[np.ndarray], np.ndarray]
@@ -119,7 +133,11 @@ class Store:
         write_json(self.search_file(record.key), record.model_dump(mode="json"))
 
     def checkpointer(self, run_id: str, key: str) -> Checkpointer:
-        return Checkpointer(key, self.snapshot_file(key), self._file(run_id, "progress.json"))
+        return Checkpointer(key, self.snapshot_file(key), self._file(run_id, "progress.json"), self.curve_file(key))
+
+    def curve(self, key: str) -> LossCurve | None:
+        content = read_json(self.curve_file(key))
+        return LossCurve(**content) if content else None
 
     def progress(self, run_id: str) -> dict[str, Any] | None:
         return read_json(self._file(run_id, "progress.json"))
@@ -159,6 +177,21 @@ class Store:
 
     def shared_file(self, key: str) -> Path:
         return self.root / "shared" / f"{key}.pt"
+
+    def curve_file(self, key: str) -> Path:
+        """A run's own episode has its curve in the run's folder."""
+        run_id, is_own, episode = key.rpartition("-episode")
+        return self._file(run_id, f"losses{episode}.json") if is_own else self.root / "losses" / f"{key}.json"
+
+    def predictions_file(self, run_id: str, episode: int) -> Path:
+        return self._file(run_id, f"predictions{episode + 1}.npz")
+
+    def weights_file(self, run_id: str) -> Path:
+        return self._file(run_id, "weights.pt")
+
+    def config_file(self, run_id: str) -> Path:
+        """A sweep file for this run alone."""
+        return self._file(run_id, "config.json")
 
     def snapshot_file(self, key: str) -> Path:
         return self.root / "snapshots" / f"{key}.pt"

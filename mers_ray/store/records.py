@@ -63,6 +63,14 @@ class RunRecord(BaseModel):
         return len(self.episodes) == self.settings["data.episodes"]
 
 
+class LossCurve(BaseModel):
+    """Of one training: an episode's, a pretraining, or a self-supervised one."""
+
+    run_id: str  # of the run that did it
+    rates: list[float]  # the learning rate at the start of each epoch, also of those still to come
+    losses: list[float]  # the mean over each finished epoch's steps
+
+
 class TrialRecord(BaseModel):
     run_id: str
     values: dict[str, Any]  # of the searched keys

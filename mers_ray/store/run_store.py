@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mers_ray.store.checkpointer import Checkpointer
+from mers_ray.store.files import write_tensors
 from mers_ray.store.folder import Store, episode_key
 from mers_ray.store.records import RunRecord
 
@@ -16,8 +17,11 @@ Make = Callable[[Checkpointer], dict[str, Any]]
 class RunStore:
     """`new_record` names the run and the keys of its shared artifacts. `check` raises if its files have changed."""
 
-    def __init__(self, store: Store, new_record: RunRecord, check: Callable[[], None]) -> None:
+    def __init__(
+        self, store: Store, new_record: RunRecord, check: Callable[[], None], keeps_weights: bool = False
+    ) -> None:
         self._store, self._new_record, self._check = store, new_record, check
+        self.keeps_weights = keeps_weights
         self._run_id = new_record.run_id
         self._keys: Mapping[str, str] = new_record.shared or {}
         self._checkpointers: list[Checkpointer] = []
@@ -59,6 +63,13 @@ class RunStore:
 
     def save_projections(self, episode: int, embeddings: dict[str, np.ndarray]) -> None:
         self._store.save_projections(self._run_id, episode, embeddings)
+
+    def save_predictions(self, episode: int, columns: dict[str, np.ndarray]) -> None:
+        self._store.save_predictions(self._run_id, episode, columns)
+
+    def save_weights(self, content: dict[str, Any]) -> None:
+        self._check()
+        write_tensors(self._store.weights_file(self._run_id), content)
 
     def save_sheet(self, exemplars: Sequence[np.ndarray], read: Callable[[np.ndarray], np.ndarray]) -> None:
         self._store.save_sheet(self._run_id, exemplars, read)

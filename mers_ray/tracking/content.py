@@ -1,17 +1,20 @@
 """What MLflow should hold of a run: params, metrics, tags and artifacts."""
 
 import json
+import math
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+from mers_ray.results.losses import CLASSIFIER, Training, trainings
 from mers_ray.results.metrics import LATER_METRICS, average_accuracies, own_metrics
-from mers_ray.results.names import arm_name, described, run_name
+from mers_ray.results.names import arm_name, described
 from mers_ray.results.outcome import Outcome, finished_outcome
 from mers_ray.results.reader import read_run
 from mers_ray.results.rows import ALWAYS_SHOWN, FlatSettings, cell_value, write_csv
@@ -20,7 +23,7 @@ from mers_ray.store.files import digest
 from mers_ray.store.folder import Store
 from mers_ray.store.records import EpisodeRecord, RunRecord, TrialRecord
 from mers_ray.tracking.packing import pack
-from mers_ray.tracking.tags import CURRENT_TAG, ID_TAG, PARENT_TAG
+from mers_ray.tracking.tags import COLOUR_TAG, CURRENT_TAG, ID_TAG, PARENT_TAG
 
 RUN_STATUS = {"finished": "FINISHED", "failed": "FAILED", "missing": "KILLED"}
 TRIAL_STATUS = {
@@ -31,6 +34,7 @@ TRIAL_STATUS = {
     "failed": "FAILED",
 }
 LONGEST_FAILURE = 2000
+POINTS_OF_A_SHARED_CURVE = 25
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class RunView:
     name: str
     status: str  # RUNNING, FINISHED, FAILED or KILLED
     own_tags: dict[str, str]
+    trainings: Callable[[], Iterable[Training]] = list  # read only if there is something to send
+    plugins: Sequence[str] = ()  # the store's copies, from its folder
 
     @property
     def episodes(self) -> list[EpisodeRecord]:
@@ -67,6 +73,22 @@ class RunView:
         by_episode = self.episodes[-1].metrics if self.episodes else {}
         yield from ((key, value, len(averages)) for key, value in self.outcome.metrics.items() if key not in by_episode)
 
+    def epochs(self, sent: dict[str, int]) -> Iterator[tuple[str, float, int]]:
+        """Key, value and step of each epoch's loss and rate. `sent` counts the epochs of each training, and is updated.
+
+        A hundred runs may use one SimCLR training of a thousand epochs. Only the run that did it gets them all.
+        """
+        for training in self.trainings():
+            curve, name = training.curve, f"{training.of} {training.episode}"
+            ending = "" if training.of == CLASSIFIER else f".{_key(training.of)}"
+            is_whole = training.of == CLASSIFIER or (self.record and curve.run_id == self.record.run_id)
+            every = 1 if is_whole else math.ceil(len(curve.rates) / POINTS_OF_A_SHARED_CURVE)
+            for epoch in range(sent.get(name, 0), len(curve.losses)):
+                if epoch % every == 0 or epoch == len(curve.rates) - 1:
+                    yield f"train_loss{ending}", curve.losses[epoch], training.first_epoch + epoch
+                    yield f"learning_rate{ending}", curve.rates[epoch], training.first_epoch + epoch
+            sent[name] = max(sent.get(name, 0), len(curve.losses))
+
     def content_hash(self, episodes: int) -> str:
         """Of what MLflow cannot take back, once so many episodes have been sent."""
         # So that a run from before these metrics gets them added, and is not taken for another run.
@@ -87,7 +109,15 @@ class RunView:
         return tags | {key: str(value) for key, value in self.outcome.provenance().items()}
 
     def write_artifacts(self, folder: Path, store: Store) -> None:
-        (folder / "config.json").write_text(json.dumps({"base": self.settings}, indent=2))  # also a sweep file
+        config: dict[str, Any] = {"base": self.settings}  # also a sweep file
+        if self.plugins:
+            copies = store.root.joinpath(*Path(self.plugins[0]).parts[:2])
+            config["plugins"] = [f"plugins/{(store.root / one).relative_to(copies)}" for one in self.plugins]
+            # Only code. A file that a plug-in reads may hold what should not go to a shared server.
+            for source in copies.rglob("*.py"):
+                (target := folder / "plugins" / source.relative_to(copies)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(source, target)
+        (folder / "config.json").write_text(json.dumps(config, indent=2))
         if matrix := self.outcome.matrix:
             columns = ["after_episode", *(f"episode_{j + 1}" for j in range(len(matrix[-1])))]
             rows = [dict(zip_longest(columns, [t, *row], fillvalue="")) for t, row in enumerate(matrix, start=1)]
@@ -104,7 +134,9 @@ def run_view(store: Store, run_list: RunList, run_id: str, is_running: bool) -> 
     settings = run_list.runs[run_id]
     status = "RUNNING" if is_running and outcome.status != "finished" else RUN_STATUS[outcome.status]
     tags = {ID_TAG: run_id, "role": "run", **pack("outcome", outcome.model_dump(mode="json"))}
-    return RunView(record, outcome, _as_it_ran(settings, record), run_name(settings, run_list.varying), status, tags)
+    tags |= {"label": run_list.names.of_arm(settings), COLOUR_TAG: run_list.colours[run_id]}
+    name, curves = run_list.names.of_run(settings), partial(trainings, store, record) if record else list
+    return RunView(record, outcome, _as_it_ran(settings, record), name, status, tags, curves, run_list.plugins)
 
 
 def trial_view(store: Store, trial: TrialRecord, number: int, key: str, parent: str) -> RunView | None:
@@ -125,7 +157,9 @@ def trial_view(store: Store, trial: TrialRecord, number: int, key: str, parent: 
     if trial.state == "stopped":
         name += " (stopped)"
     tags = {ID_TAG: key, "role": "trial", "trial": trial.state, PARENT_TAG: parent}
-    return RunView(record, outcome, _as_it_ran(trial.settings, record), name, status, tags)
+    return RunView(
+        record, outcome, _as_it_ran(trial.settings, record), name, status, tags, partial(trainings, store, record)
+    )
 
 
 def _as_it_ran(settings: FlatSettings, record: RunRecord | None) -> FlatSettings:

@@ -10,7 +10,7 @@ from filelock import FileLock
 from mers_ray.store.folder import Store
 from mers_ray.tracking.client import all_experiments, all_runs, connect
 from mers_ray.tracking.identity import folder_id
-from mers_ray.tracking.location import artifact_location, is_server, tracking_uri, view_tag
+from mers_ray.tracking.location import artifact_location, is_server, tracking_uri, view_tags
 from mers_ray.tracking.moving import follow_move, sweep_name
 from mers_ray.tracking.tags import CONTENT_TAG, FOLDER_TAG, ID_TAG, PLACE_TAG, SWEEP_TAG
 
@@ -48,6 +48,7 @@ def open_experiment(client: "MlflowClient", out: Path, name: str) -> "Experiment
     with _lock(out):
         identity = folder_id(out)
     tags = {SWEEP_TAG: name, FOLDER_TAG: identity, PLACE_TAG: f"{socket.gethostname()}:{out.resolve()}"}
+    tags |= view_tags()
     plain, second = client.get_experiment_by_name(name), client.get_experiment_by_name(full_name(name, identity))
     experiment = second
     if second is None and plain is not None and _is_ours(client, plain, identity, Store(out)):
@@ -55,7 +56,7 @@ def open_experiment(client: "MlflowClient", out: Path, name: str) -> "Experiment
 
     if experiment is None:
         artifacts = None if is_server(tracking_uri(out)) else artifact_location(out, name)
-        tags |= dict([("mlflow.experimentKind", "custom_model_development"), view_tag()])
+        tags["mlflow.experimentKind"] = "custom_model_development"
         free_name = name if plain is None else full_name(name, identity)
         experiment = client.get_experiment(client.create_experiment(free_name, artifacts, tags))
     if experiment.lifecycle_stage == "deleted":  # it would keep its name from being used again

@@ -13,7 +13,12 @@ QUIET = {
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
-VIEW_KEY = "sweep"
+NAME_COLUMN, NAME_PIXELS = "attributes.`Run Name`", 380
+# Each view's filter, and its metrics. It is sorted by the first.
+VIEWS = {
+    "sweep": ("tags.current = 'true'", ("faa", "aaa", "forgetting")),
+    "means": ("tags.role = 'mean'", ("mean_faa", "stderr_faa", "seeds", "mean_aaa", "mean_forgetting")),
+}
 
 
 def tracking_uri(out: Path) -> str:
@@ -33,19 +38,29 @@ def artifact_location(out: Path, name: str) -> str:
     return (out.resolve() / "artifacts" / name).as_uri()
 
 
-def runs_page(server: str, experiment_id: str) -> str:
-    """Without `workflowType`, the UI opens its GenAI view, which shows no runs."""
-    view = f"workflowType=machine_learning&viewStateShareKey={VIEW_KEY}"
-    return f"{without_credentials(server).rstrip('/')}/#/experiments/{experiment_id}/runs?{view}"
-
-
-def view_tag() -> tuple[str, str]:
-    """The experiment's tag for the view that `runs_page` opens. MLflow's own shows no metric or param."""
-    columns = [f"metrics.`{metric}`" for metric in ("faa", "aaa", "forgetting")]
-    columns += [f"params.`{param}`" for param in ("method", "arm", "buffer_size", "seed")]
-    view = {
-        "selectedColumns": columns,
-        "orderByKey": "metrics.`faa`",
-        "searchFilter": "tags.current = 'true'",
+def pages(server: str, experiment_id: str) -> dict[str, str]:
+    """Links by what they show. Without `workflowType`, the UI opens its GenAI view, which shows no runs."""
+    runs = f"{without_credentials(server).rstrip('/')}/#/experiments/{experiment_id}/runs?workflowType=machine_learning"
+    return {
+        "every run": f"{runs}&viewStateShareKey=sweep",
+        "each arm's mean": f"{runs}&viewStateShareKey=means",
+        "charts of the means": f"{runs}&viewStateShareKey=means&compareRunsMode=CHART",
     }
-    return f"mlflow.sharedViewState.{VIEW_KEY}", json.dumps(view)
+
+
+def view_tags() -> dict[str, str]:
+    """The experiment's tags for the views that `pages` open. MLflow's own shows no metric, and charts ten runs."""
+    tags = {}
+    for key, (search, metrics) in VIEWS.items():
+        columns = [f"metrics.`{metric}`" for metric in metrics]
+        view = {
+            "searchFilter": search,
+            "orderByKey": columns[0],
+            "selectedColumns": columns,
+            "columnOrder": [NAME_COLUMN, *columns],
+            "columnWidths": {NAME_COLUMN: NAME_PIXELS},
+            "runsHiddenMode": "SHOW_ALL",
+            "chartsSearchFilter": metrics[0] if key == "means" else "",
+        }
+        tags[f"mlflow.sharedViewState.{key}"] = json.dumps(view)
+    return tags

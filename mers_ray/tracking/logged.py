@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Self
 
 from mers_ray.tracking.client import log_metrics, log_params, log_tags
 from mers_ray.tracking.content import RunView
+from mers_ray.tracking.packing import pack, unpack
 from mers_ray.tracking.tags import CONTENT_TAG, CURRENT_TAG, ID_TAG, STATE_TAG
 
 if TYPE_CHECKING:
@@ -53,9 +54,14 @@ class LoggedRun:
                 metrics.append(Metric(key, value, times[step - 1], step))
         for time, episode in zip(times[sent:], view.episodes[sent:], strict=True):
             metrics += [Metric("aa_by_step", value, time, step) for step, value in episode.accuracy_by_step]
+        epochs_sent = None
+        if self.tags.get(STATE_TAG) != f"{view.status} {len(view.episodes)}" or view.status == "RUNNING":
+            epochs_sent = unpack("epochs", self.tags) or {}
+            began = view.start_time or 0
+            metrics += [Metric(key, value, began + step, step) for key, value, step in view.epochs(epochs_sent)]
         log_metrics(client, self.mlflow_id, metrics)
         self.metrics |= {metric.key: metric.value for metric in metrics}
-        self.set_tags(client, view.tags())
+        self.set_tags(client, view.tags() | (pack("epochs", epochs_sent) if epochs_sent else {}))
 
         status = self.tags.get(STATE_TAG, "RUNNING").split()[0]
         if view.status == "RUNNING" and status != "RUNNING":

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mers_ray.results.names import described
+from mers_ray.results.outcome import Outcome
 from mers_ray.results.run_list import RunList
 from mers_ray.store.folder import Store
 from mers_ray.store.records import SearchRecord
@@ -14,6 +15,7 @@ from mers_ray.tracking.client import all_runs
 from mers_ray.tracking.content import RunView, run_view, trial_view
 from mers_ray.tracking.experiments import has_own_database, open_client, open_experiment, was_computed_in
 from mers_ray.tracking.logged import LoggedRun
+from mers_ray.tracking.means import Means
 from mers_ray.tracking.packing import pack
 from mers_ray.tracking.tags import ARTIFACTS_TAG, CONTENT_TAG, CURRENT_TAG, ID_TAG, STATE_TAG
 
@@ -33,7 +35,10 @@ class Mirror:
         self._settled_trials: set[str] = set()
         self._is_plan_sent = False
         self._errors: list[Exception] = []
-        self._read_runs()
+        self._outcomes: dict[str, Outcome] = {}
+        runs = list(all_runs(self.client, self.experiment_id))
+        self._means = Means(self.client, self.experiment_id, runs)
+        self._read_runs(runs)
 
     def update(self, run_ids: Iterable[str], running: Collection[str] = ()) -> list[Exception]:
         """Send the plan, these runs and the searches. What MLflow refuses is returned, and holds up nothing else."""
@@ -45,7 +50,9 @@ class Mirror:
         for run_id in run_ids:
             if run_id in self._run_list.runs:  # not a search's trial
                 with self._noting_errors():
-                    self._show(run_id, run_view(self._store, self._run_list, run_id, run_id in running))
+                    view = run_view(self._store, self._run_list, run_id, run_id in running)
+                    self._outcomes[run_id] = view.outcome if view else Outcome()
+                    self._show(run_id, view)
         searches = self._run_list.searches(self._store)
         with self._noting_errors():
             self._set_packed("searches", [search.model_dump(mode="json") for search in searches])
@@ -53,6 +60,9 @@ class Mirror:
             with self._noting_errors():
                 self._update_trials(search, self._update_search(search))
         return self._errors
+
+    def update_means(self) -> None:
+        self._means.update(self._run_list, self._outcomes)
 
     def upload_artifacts(self) -> list[Exception]:
         """Apart from the numbers, since an artifact store can be out of reach while its server is not."""
@@ -71,14 +81,14 @@ class Mirror:
                     break
         return errors
 
-    def _read_runs(self) -> None:
+    def _read_runs(self, runs: list[Any]) -> None:
         """Those that are no longer part of the sweep are hidden."""
         current = {*self._run_list.runs, *self._run_list.tuning.searches}
         for search in self._run_list.searches(self._store):
             current.update(f"{search.key}/{trial.run_id}" for trial in search.counted)
-        for run in list(all_runs(self.client, self.experiment_id)):
+        for run in runs:
             key = run.data.tags.get(ID_TAG)
-            if key is None:  # the user's own
+            if key is None:  # a mean, or the user's own
                 continue
             if key in self._runs:  # a request that timed out and was repeated can make a run twice
                 self.client.delete_run(run.info.run_id)

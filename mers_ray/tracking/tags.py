@@ -12,3 +12,7 @@ PARENT_TAG = "mlflow.parentRunId"
 STATE_TAG = "mers_ray.logged"  # its status and how many episodes have been sent
 CONTENT_TAG = "mers_ray.content"  # a hash of those episodes. Release 0.2.0 did not write it
 ARTIFACTS_TAG = "mers_ray.artifacts"  # set once they are uploaded
+COLOUR_TAG = "mlflow.runColor"
+
+# Of the mean over a cell's seeds.
+MEAN_TAG = "mers_ray.mean"  # a hash of all that it shows

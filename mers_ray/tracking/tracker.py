@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Self
@@ -12,6 +13,7 @@ from mers_ray.tracking.location import without_credentials
 from mers_ray.tracking.mirror import Mirror
 
 INTERVAL_SECONDS = 2.0
+MEANS_SECONDS = 120.0
 RETRY_SECONDS = 15.0
 
 log = logging.getLogger(__name__)
@@ -30,6 +32,7 @@ class Tracker:
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._keep_in_step, daemon=True)
         self._mirror: Mirror | None = None
+        self._means_due = 0.0
         self.experiment_id: str | None = None
         self.problem: str | None = None  # why MLflow is behind, if it is
 
@@ -48,12 +51,12 @@ class Tracker:
     def _keep_in_step(self) -> None:
         while True:
             is_last = self._stop.is_set()
-            self._catch_up()
+            self._catch_up(is_last)
             if is_last:
                 return
             self._stop.wait(RETRY_SECONDS if self.problem else INTERVAL_SECONDS)
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, is_last: bool) -> None:
         with self._guard:
             due, self._pending = [*self._active(), *self._pending], {}
         try:
@@ -61,6 +64,9 @@ class Tracker:
                 self._mirror = Mirror(self._out, self._run_list)
                 self.experiment_id = self._mirror.experiment_id
             errors = self._mirror.update(dict.fromkeys(due), self._active())
+            if is_last or time.monotonic() >= self._means_due:
+                self._mirror.update_means()
+                self._means_due = time.monotonic() + MEANS_SECONDS
             failed_uploads = self._mirror.upload_artifacts()
         except Exception as error:
             errors, failed_uploads = [error], []

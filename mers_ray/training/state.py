@@ -33,14 +33,14 @@ class TrainingState:
         self.epoch_losses: list[float] = []
         self._unread_steps = 0  # of an epoch whose loss is still in `loss_sum`
         self._full_rates = [float(group["lr"]) for group in optimizer.param_groups]
-        self._full_lr = lr
+        self.full_lr = lr
         # A graph can change a rate only if it is a tensor, and only these kinds of optimiser take one on a GPU.
         for group in optimizer.param_groups:
             if group.get("fused") or group.get("capturable"):
                 group["lr"] = self.lr if group["lr"] == lr else torch.tensor(float(group["lr"]), device=device)
 
     def scale_lr(self, factor: float) -> None:
-        self.lr.fill_(self._full_lr * factor)
+        self.lr.fill_(self.full_lr * factor)
         for group, full_rate in zip(self.optimizer.param_groups, self._full_rates, strict=True):
             if not isinstance(group["lr"], Tensor):
                 group["lr"] = full_rate * factor

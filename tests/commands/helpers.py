@@ -15,7 +15,7 @@ def run_sweep(path, out, *options):
 def tracked(out, name="sweep"):
     """The client, and the experiment's runs by their id in the store."""
     client = open_client(out)
-    runs = list(all_runs(client, client.get_experiment_by_name(name).experiment_id))
+    runs = list(all_runs(client, client.get_experiment_by_name(name).experiment_id, "tags.role != 'mean'"))
     by_id = {run.data.tags["run_id"]: run for run in runs}
     assert len(by_id) == len(runs), "a run is in MLflow twice"
     return client, by_id
@@ -37,11 +37,11 @@ def store_state(out):
 
 @contextmanager
 def serving_ui(out):
-    """The link that `mers_ray.ui` prints, and its process."""
+    """The three links that `mers_ray.ui` prints for the first sweep, and its process."""
     command = [sys.executable, "-m", "mers_ray.ui", out, "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as ui:
         try:
-            yield ui.stdout.readline().split()[-1], ui
+            yield [ui.stdout.readline().split()[-1] for _ in range(3)], ui
         finally:
             ui.send_signal(signal.SIGINT)
     assert ui.returncode == 130

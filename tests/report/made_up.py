@@ -16,7 +16,7 @@ def run_list_of(out, base=None, name="sweep", **top):
     """The run_list of a real sweep file. It is written to `out/NAME`."""
     plan = plan_of(write_sweep(out.parent, base, **top))
     runs = {f"{digest(run.config.settings)}-0": run.config.settings for run in plan.runs}
-    run_list = RunList(name=name, runs=runs, prices=plan.prices)
+    run_list = RunList(name=name, runs=runs, prices=plan.prices, labels=plan.labels)
     write_run_list(out / name, run_list)
     return run_list
 

@@ -1,5 +1,6 @@
-"""The report and MLflow's UI, on a real sweep whose names need escaping."""
+"""The report, on a real sweep whose names need escaping."""
 
+import json
 import re
 import runpy
 import shutil
@@ -7,13 +8,13 @@ import subprocess
 import sys
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
+from mers_ray import run
 from mers_ray.report import __main__ as report
 from mers_ray.report import load
 from mers_ray.report.formats import Entry, Sheet, markdown
 from mers_ray.tracking.location import tracking_uri
-from tests.commands.helpers import run_sweep, serving_ui, tracked
+from tests.commands.helpers import run_sweep, tracked
 from tests.support import ROOT, TINY_SSL, read_rows, require, write_sweep
 
 NAME = "Müller & Co_100% <b>=x"
@@ -49,28 +50,19 @@ def folder(tmp_path_factory, one_worker):
     return home / "runs" / NAME
 
 
-@pytest.fixture(scope="module")
-def browser():
-    require(program := shutil.which("chromium") or shutil.which("google-chrome"), "Chromium")
-    with sync_playwright() as playwright:
-        # No name resolves, so nothing but a loopback address can be reached.
-        only_here = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        yield playwright.chromium.launch(executable_path=program, args=[only_here])
-
-
 def test_the_frames_hold_what_results_csv_holds(folder):
     runs = load(folder).runs.set_index("run_id")
     rows = read_rows(folder / "results.csv")
     assert runs.status.value_counts().to_dict() == {"finished": len(rows), "failed": 4}
     for row in rows:
-        run = runs.loc[row["run_id"]]
-        assert (run.faa, run.flops, run.seed) == (float(row["faa"]), float(row["flops"]), int(row["seed"]))
-        assert run.curve[-1] == pytest.approx(run.faa, abs=0.01) == sum(run.matrix[-1]) / 3
+        one = runs.loc[row["run_id"]]
+        assert (one.faa, one.flops, one.seed) == (float(row["faa"]), float(row["flops"]), int(row["seed"]))
+        assert one.curve[-1] == pytest.approx(one.faa, abs=0.01) == sum(one.matrix[-1]) / 3
 
 
 def test_each_table_and_figure_is_a_file(folder):
     drawn = "buffer_size episodes matrix compute ablation_sigma ablation_sigma_heat_map"
-    drawn += " exemplars places_model places_simclr"
+    drawn += " exemplars places_model places_simclr losses"
     expected = {f"{name}_er_ace.{ending}" for name in drawn.split() for ending in ("png", "pdf")}
     assert {path.name for path in (folder / "report/figures").iterdir()} == expected
     for stem in "faa_er_ace", "faa_comparison_er_ace", "faa_gain_er_ace", "faa_bounds", "unfinished":
@@ -83,7 +75,23 @@ def test_names_stay_text_in_the_page(folder, browser, tmp_path):
     assert page.title() == page.inner_text("h1") == NAME
     assert f"named label={LABEL}" in page.locator("th").all_inner_texts()
     assert "AssertionError: <i>on purpose</i>" in page.locator("td").all_inner_texts()
-    assert page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth > 0)") == [True] * 9
+    assert page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth > 0)") == [True] * 10
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_the_page_fits_the_screen_and_its_downloads_need_no_other_file(width, folder, browser, tmp_path):
+    page = browser.new_page(viewport={"width": width, "height": 800})
+    page.goto(f"file://{shutil.copy(folder / 'report/index.html', tmp_path)}")
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    comparison = page.locator("h3:has-text('against Random') + div").first
+    assert max(comparison.locator("td").evaluate_all("all => all.map(td => td.getBoundingClientRect().right)")) <= width
+    exemplars = page.locator("#exemplars_er_ace")
+    assert exemplars.bounding_box()["width"] >= 0.7 * int(exemplars.get_attribute("width")) - 1
+    assert page.inner_text("p").startswith("With ER-ACE at buffer 4, ")
+    for name in "tables/faa_er_ace.tex", "figures/exemplars_er_ace.png", "figures/exemplars_er_ace.pdf":
+        with page.expect_download() as download:
+            page.click(f"a[download='{name.partition('/')[2]}']")
+        assert download.value.path().read_bytes() == (folder / "report" / name).read_bytes()
 
 
 def test_names_stay_text_in_csv_and_markdown(folder):
@@ -132,34 +140,37 @@ def test_the_notebook_example(folder, tmp_path, capsys):
 def test_a_run_has_its_artifacts_and_its_provenance(folder, tmp_path):
     client, runs = tracked(folder.parent, NAME)
     row = read_rows(folder / "results.csv")[-1]
-    run = runs[row["run_id"]]
-    assert [file.path for file in client.list_artifacts(run.info.run_id)] == [
+    logged = runs[row["run_id"]]
+    assert [file.path for file in client.list_artifacts(logged.info.run_id)] == [
         "config.json",
         "exemplars.png",
         "matrix.csv",
+        "plugins",
     ]
-    last = read_rows(client.download_artifacts(run.info.run_id, "matrix.csv", str(tmp_path)))[-1]
+    last = read_rows(client.download_artifacts(logged.info.run_id, "matrix.csv", str(tmp_path)))[-1]
     assert sum(float(last[f"episode_{j}"]) for j in (1, 2, 3)) / 3 == pytest.approx(float(row["faa"]))
-    assert {"code.learner", "environment.torch", "environment.mers_ray"} <= run.data.tags.keys()
+    assert {"code.learner", "environment.torch", "environment.mers_ray"} <= logged.data.tags.keys()
 
 
-def test_the_link_that_the_ui_prints_shows_the_runs_and_compares_two(folder, browser, tmp_path):
-    rows = read_rows(folder / "results.csv")
-    rows = [row for row in rows if (row["selector"], row["buffer_size"]) == ("random", "8")]
-    with serving_ui(folder.parent) as (link, _):
-        page = browser.new_page(viewport={"width": 1600, "height": 1800})
-        page.set_default_timeout(45_000)
-        page.goto(link)
-        for seed in 0, 1:
-            row = page.get_by_role("row").filter(has_text=f"er_ace random buffer=8 seed={seed}")
-            row.get_by_role("checkbox", name="row selection").check()
-        expect(page.get_by_role("columnheader").filter(has_text="faa").first).to_be_visible()
-        page.screenshot(path=tmp_path / "runs.png")
-        page.get_by_role("button", name="Compare", exact=True).click()
-        expect(page.get_by_text(re.compile("Comparing 2 Runs"))).not_to_have_count(0, timeout=45_000)
-        for row in rows:
-            expect(page.get_by_text(f"{float(row['aaa']):.4g}", exact=True).first).to_be_attached(timeout=45_000)
-        page.screenshot(path=tmp_path / "compare.png")
+def test_a_plug_ins_run_is_computed_again_from_its_artifacts_alone(folder, tmp_path, capsys):
+    client, runs = tracked(folder.parent, NAME)
+    row = next(row for row in read_rows(folder / "results.csv") if row["selector"] == "named")
+    client.download_artifacts(runs[row["run_id"]].info.run_id, "", str(tmp_path))
+    assert run.main([str(tmp_path / "config.json"), "--out", str(tmp_path / "runs")]) == 0
+    again = json.loads(capsys.readouterr().out)
+    assert (again["run_id"], again["faa"]) == (row["run_id"], float(row["faa"]))
+
+
+def test_mlflow_has_each_epochs_loss_and_rate(folder):
+    results = load(folder)
+    client, runs = tracked(folder.parent, NAME)
+    run_id = results.finished.run_id[results.finished.embeddings == "model+simclr"].iloc[-1]
+    losses = results.losses(run_id)
+    for training, ending, epochs in ("classifier", "", [1, 2, 3]), ("simclr", ".simclr", [1, 2]):
+        for key, column in ("train_loss", "loss"), ("learning_rate", "learning_rate"):
+            history = client.get_metric_history(runs[run_id].info.run_id, key + ending)
+            expected = losses[losses.training == training][column]
+            assert sorted((point.step, point.value) for point in history) == list(zip(epochs, expected, strict=True))
 
 
 def test_a_folder_that_is_no_sweep(folder, capsys):

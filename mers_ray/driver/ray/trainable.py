@@ -73,7 +73,7 @@ class RunTrainable(tune.Trainable):
         if selector := job.config.selector:
             self._actor = self._actor or own_selector_actor(self._pool)
             rank = partial(rank_remotely, self._actor, selector)
-        return self._holding.enter_context(open_run(job, self._store, device, rank))
+        return self._holding.enter_context(open_run(job, self._store, device, rank, spec.keep))
 
 
 def _is_worth_a_retry(error: Exception) -> bool:

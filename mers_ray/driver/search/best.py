@@ -26,6 +26,8 @@ def write_best(path: Path, plan: Plan, winners: dict[Cell, dict[str, Any]]) -> N
     content |= {"plugins": list(map(str, plan.sweep.plugins))} if plan.sweep.plugins else {}
     for name, entries in ("resources", plan.sweep.resources), ("prices", plan.sweep.prices):
         content |= {name: {key: entry.value for key, entry in entries.items()}} if entries else {}
+    content |= {"labels": plan.labels} if plan.labels else {}
+    content |= {"keep": list(plan.sweep.keep)} if plan.sweep.keep else {}
     content["base"] = base
     content["include"] = [_on_one_line(run | {"seed": cell.seeds}) for cell, run in own.items()]
     yaml = YAML()

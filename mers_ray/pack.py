@@ -1,0 +1,29 @@
+"""Put a sweep or one run into a zip file, from which a co-author can report on it or compute it again."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from mers_ray.cli.command import FINISHED, exit_code, path_argument, program_name
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog=program_name("mers_ray.pack"), description=__doc__)
+    parser.add_argument(
+        "source", type=path_argument, help="a sweep's folder, runs/NAME, or a run's, runs/store/runs/ID"
+    )
+    parser.add_argument("file", type=path_argument, nargs="?", help="the zip file to write (default: NAME.zip)")
+    arguments = parser.parse_args(argv)
+    return exit_code(lambda: _pack(arguments.source, arguments.file), "Nothing was written.")
+
+
+def _pack(source: Path, file: Path | None) -> int:
+    from mers_ray.results.archive import write_archive
+
+    print(write_archive(source, file))
+    return FINISHED
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,60 @@
+"""Averaging a sweep over its class orders, which would otherwise each get their own tables."""
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mers_ray.common.errors import InputError
+from mers_ray.report.results import Results, assemble
+from mers_ray.results.outcome import Outcome
+from mers_ray.results.run_list import RunList
+
+ORDER = "data.class_order"
+
+
+def over_class_orders(results: Results) -> Results:
+    """Each run of the result is one seed's mean over the orders. If there is only one seed, the orders take its place.
+
+    Runs at one order are more alike than runs at different ones. So orders × seeds must not count as so many samples.
+    """
+    orders = list(dict.fromkeys(repr(run.get(ORDER)) for run in results.settings.values()))
+    if len(orders) < 2:
+        raise InputError(f"the sweep has one class order, so there is nothing to average. Put {ORDER} under `grid:`.")
+    has_one_seed = len({run["seed"] for run in results.settings.values()}) == 1
+    groups, settings = defaultdict(list), {}
+    for run_id, run in results.settings.items():
+        seed = orders.index(repr(run.get(ORDER))) if has_one_seed else run["seed"]
+        settings[run_id] = {**run, ORDER: "averaged", "seed": seed}
+        groups[repr(sorted(settings[run_id].items()))].append(run_id)
+
+    wanted = 1 if has_one_seed else len(orders)
+    outcomes = {ids[0]: _mean([results.outcomes[run_id] for run_id in ids], wanted) for ids in groups.values()}
+    content: dict[str, Any] = results.run_list.model_dump() | {
+        "runs": {run_id: settings[run_id] for run_id in outcomes}
+    }
+    content["tuning"]["grid_keys"] = [key for key in content["tuning"]["grid_keys"] if key != ORDER]
+    note = f"Each seed's result is its mean over {len(orders)} class orders, so the errors hold for these orders."
+    if has_one_seed:
+        note = f"There is one seed, so the {len(orders)} class orders take the place of seeds."
+    return replace(assemble(RunList(**content), results.folder, outcomes, results.searches), notes=(note,))
+
+
+def _mean(outcomes: list[Outcome], wanted: int) -> Outcome:
+    """A seed that lacks an order has no result, or easy orders could favour one arm."""
+    if unfinished := [outcome for outcome in outcomes if outcome.status != "finished"]:
+        return max(unfinished, key=lambda outcome: (outcome.diverged, outcome.status == "failed"))
+    if len(outcomes) < wanted:
+        return Outcome()
+    first = outcomes[0]
+    common = [key for key in first.metrics if all(key in outcome.metrics for outcome in outcomes)]
+    rows = zip(*(outcome.matrix or [] for outcome in outcomes), strict=False)
+    return Outcome(
+        status="finished",
+        metrics={key: float(np.mean([outcome.metrics[key] for outcome in outcomes])) for key in common},
+        curve=np.mean([outcome.curve or [] for outcome in outcomes], axis=0).tolist(),
+        matrix=[np.mean(of_episode, axis=0).tolist() for of_episode in rows] or None,
+        conditions={key: sorted({one for run in outcomes for one in run.conditions[key]}) for key in first.conditions},
+        adopted=sorted({part for outcome in outcomes for part in outcome.adopted}),
+    )

@@ -1,0 +1,59 @@
+"""What people see in place of an arm's name: the user's label, or the name that it has in its paper."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from mers_ray.results.names import default_baseline
+
+PAPER_NAMES = {
+    **{"er": "ER", "er_ace": "ER-ACE", "er_ace_star": "ER-ACE-STAR", "mir": "MIR", "derpp": "DER++", "icarl": "iCaRL"},
+    **{"gdumb": "GDumb", "lwf": "LwF", "ewc": "EWC", "naive": "Naive", "reservoir": "Reservoir"},
+    **{"random": "Random", "herding": "Herding", "teal": "TEAL", "rainbow": "Rainbow", "kcenter": "k-center"},
+    **{"craig": "CRAIG", "probcover": "ProbCover", "maxherding": "MaxHerding"},
+    **{"simclr": "SimCLR", "vicreg": "VICReg", "dinov2": "DINOv2", "webp": "WebP", "jpeg": "JPEG"},
+    **{"class_balanced": "Class-balanced", "recency": "Recency", "fifo": "FIFO", "max_loss": "MaxLoss"},
+    **{"uncertainty": "Uncertainty", "kmeans": "k-means", "bce": "BCE", "cross_entropy": "cross-entropy", "mse": "MSE"},
+    **{"bic": "BiC", "ace": "ACE", "weight_aligning": "WA", "cosine_head": "cosine head", "head_only": "head only"},
+}
+MERS_NAMES = {"maxherding": "MERS", "probcover": "MERS ProbCover"}
+# A name with what it has in brackets, as in `maxherding(model+simclr)`, and else a setting, as in `sigma=knn`.
+PART = re.compile(r"[\w.]+=\S*|[\w:.-]+(?:\([^()\s]*\))?")
+# Okabe and Ito's colours without their yellow, and three of Paul Tol's: all stay apart for colour-blind readers.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#332288", "#999933", "#882255")
+BASELINE_COLOUR, BOUND_COLOUR = "#000000", "#808080"
+
+
+def label_of(name: str, labels: Mapping[str, str]) -> str:
+    """For the name of an arm or a table. The user's `labels` may name the whole of it, or any of its parts."""
+    for key in sorted(labels, key=len, reverse=True):  # the longest that it has as whole words
+        before, found, after = f" {name} ".partition(f" {key} ")
+        if found:
+            return " ".join(
+                filter(None, [label_of(before.strip(), labels), labels[key], label_of(after.strip(), labels)])
+            )
+    return PART.sub(lambda part: labels.get(part[0]) or _paper_name(part[0]), name)
+
+
+def parts_of(name: str) -> list[str]:
+    return [*name.split(" "), *PART.findall(name)]
+
+
+def arm_colours(arms: Iterable[str]) -> dict[str, str]:
+    """The same in the report and in MLflow."""
+    arms = list(dict.fromkeys(arms))
+    baseline = default_baseline(arms)
+    others = [arm for arm in arms if arm != baseline]
+    colours = {arm: COLOURS[index % len(COLOURS)] for index, arm in enumerate(others)}
+    return colours | ({baseline: BASELINE_COLOUR} if baseline else {})
+
+
+def _paper_name(part: str) -> str:
+    head, _, inside = part.removesuffix(")").partition("(")
+    if "=" in part or not inside:
+        return PAPER_NAMES.get(part, part)
+    inner = inside.split("+")
+    if head in MERS_NAMES and inner[0] == "model" and len(inner) > 1:
+        name, inner = MERS_NAMES[head], [] if inner[1:] == ["simclr"] else inner[1:]
+    else:
+        name, inner = PAPER_NAMES.get(head, head), [] if inner == ["model"] else inner
+    return f"{name} ({', '.join(PAPER_NAMES.get(one, one) for one in inner)})" if inner else name

@@ -1,0 +1,96 @@
+"""One MLflow run for each cell of the tables, with the mean over its seeds.
+
+MLflow's charts draw the ten best runs, so an arm would show as its luckiest seed. Its metrics have names of their own,
+so that a script which averages `faa` does not count these too.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from math import sqrt
+from statistics import fmean, stdev
+from typing import TYPE_CHECKING
+
+from mers_ray.results.outcome import Outcome
+from mers_ray.results.run_list import RunList
+from mers_ray.results.summary import Cell, summarise
+from mers_ray.store.files import digest
+from mers_ray.tracking.client import log_metrics, log_params
+from mers_ray.tracking.tags import COLOUR_TAG, MEAN_TAG
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
+
+AVERAGED = ("faa", "aaa", "forgetting")
+
+
+@dataclass(frozen=True)
+class Mean:
+    name: str
+    tags: dict[str, str]
+    params: dict[str, str]
+    metrics: list[tuple[str, float, int]]  # key, value and step
+
+
+class Means:
+    """MLflow cannot take a metric back, so a mean that has changed takes the place of the old one."""
+
+    def __init__(self, client: "MlflowClient", experiment_id: str, runs: Iterable["Run"]) -> None:
+        self._client, self._experiment_id = client, experiment_id
+        self._logged: dict[str, str] = {}  # each one's hash, by its id in MLflow
+        for run in runs:
+            if MEAN_TAG in run.data.tags:  # one that is still running was interrupted
+                self._logged[run.info.run_id] = run.data.tags[MEAN_TAG] if run.info.status == "FINISHED" else ""
+
+    def update(self, run_list: RunList, outcomes: Mapping[str, Outcome]) -> None:
+        wanted = {digest(asdict(mean)): mean for mean in means_of(run_list, outcomes)}
+        for mlflow_id, content in list(self._logged.items()):
+            if wanted.pop(content, None) is None:
+                self._client.delete_run(mlflow_id)
+                del self._logged[mlflow_id]
+        for content, mean in wanted.items():
+            self._logged[self._create(mean, content)] = content
+
+    def _create(self, mean: Mean, content: str) -> str:
+        from mlflow.entities import Metric
+
+        run = self._client.create_run(
+            self._experiment_id, tags={**mean.tags, MEAN_TAG: content}, run_name=mean.name
+        ).info
+        log_params(self._client, run.run_id, mean.params)
+        log_metrics(
+            self._client, run.run_id, [Metric(key, value, run.start_time, step) for key, value, step in mean.metrics]
+        )
+        self._client.set_terminated(run.run_id)
+        return str(run.run_id)
+
+
+def means_of(run_list: RunList, outcomes: Mapping[str, Outcome]) -> Iterator[Mean]:
+    runs = [(settings, outcomes.get(run_id, Outcome())) for run_id, settings in run_list.runs.items()]
+    colours = {id(settings): run_list.colours[run_id] for run_id, settings in run_list.runs.items()}
+    for table in summarise(runs, run_list.grid_keys(list(run_list.runs.values()))).values():
+        for arm, cells in table.items():
+            for size, cell in cells.items():
+                if metrics := _metrics(cell):
+                    # The number is in the name, since MLflow forgets the chosen columns on a reload.
+                    name, label = (
+                        run_list.names.of_cell(cell.settings, end=str(cell)),
+                        run_list.names.of_arm(cell.settings),
+                    )
+                    tags = {"role": "mean", "label": label, COLOUR_TAG: colours[id(cell.settings)]}
+                    yield Mean(
+                        name, tags, {"arm": arm, "method": cell.settings["method"], "buffer_size": str(size)}, metrics
+                    )
+
+
+def _metrics(cell: Cell) -> list[tuple[str, float, int]]:
+    finished = [outcome for outcome in cell.outcomes.values() if outcome.status == "finished"]
+    if not finished:
+        return []
+    metrics = [("seeds", float(len(finished)), 0)]
+    for key in (key for key in AVERAGED if all(key in outcome.metrics for outcome in finished)):
+        metrics.append((f"mean_{key}", fmean(outcome.metrics[key] for outcome in finished), 0))
+    if len(finished) > 1:
+        metrics.append(("stderr_faa", stdev(outcome.metrics["faa"] for outcome in finished) / sqrt(len(finished)), 0))
+    by_episode = zip(*(outcome.curve or [] for outcome in finished), strict=False)
+    return metrics + [("mean_aa", fmean(values), episode) for episode, values in enumerate(by_episode, start=1)]

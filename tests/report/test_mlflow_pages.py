@@ -1,0 +1,87 @@
+"""The links that `mers_ray.ui` prints, in a browser. The sweep has two methods, two buffer sizes and a failed run."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.commands.helpers import serving_ui
+from tests.report.made_up import run_list_of, save_run
+from tests.tracking.helpers import client_of, track
+
+GRID = {
+    "method": ["er", "er_ace"],
+    "selector": ["random", "maxherding", "mers"],
+    "buffer_size": [8, 16],
+    "seed": [0, 1],
+}
+PATIENCE = 60_000  # milliseconds
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    """Random has the best single run, and MERS the best mean."""
+    out = tmp_path_factory.mktemp("pages") / "runs"
+    run_list = run_list_of(out, grid=GRID)
+    for run_id, run in run_list.runs.items():
+        by_seed = {"": (70, 10), "model": (50, "failed"), "model+simclr": (59, 61)}[run.get("embeddings", "")]
+        value = by_seed[run["seed"]]
+        save_run(out, run_id, run, value if value == "failed" else value + run["buffer_size"] + (run["method"] == "er"))
+    assert track(out, run_list).problem is None
+    return out
+
+
+@pytest.fixture(scope="module")
+def links(out):
+    with serving_ui(out) as (links, _):
+        yield links
+
+
+def opened(browser, link):
+    page = browser.new_page(viewport={"width": 1280, "height": 900})
+    page.set_default_timeout(PATIENCE)
+    page.goto(link)
+    return page
+
+
+def expect_whole(page, name):
+    """On the screen, and not cut short."""
+    link = page.get_by_role("link", name=name, exact=True)
+    expect(link).to_be_in_viewport(ratio=1, timeout=PATIENCE)
+    page.wait_for_function("link => link.scrollWidth <= link.clientWidth", arg=link.element_handle())
+    return link
+
+
+def test_the_means_are_over_all_seeds_and_have_their_arms_colours(out):
+    runs = client_of(out).search_runs(["1"], order_by=["metrics.mean_faa DESC"])
+    assert runs[0].info.run_name == "MERS, ER, buffer 16, 77.00 ± 1.00"
+    assert "MaxHerding, ER, buffer 8, 59.00 (1 of 2)" in [run.info.run_name for run in runs]
+    assert sum(run.data.tags["role"] == "mean" for run in runs) == 12
+    colours = {(run.data.tags["label"], run.data.tags["mlflow.runColor"]) for run in runs}
+    assert len(colours) == len({colour for _, colour in colours}) == 3
+
+
+def test_the_list_of_runs_survives_a_reload_and_back(links, browser):
+    page, best = opened(browser, links[0]), "Random, ER, buffer 16, seed 0"
+    expect_whole(page, best)
+    page.get_by_role("button", name="Override saved view").click()
+    expect(page.get_by_role("button", name="Override saved view")).to_have_count(0, timeout=PATIENCE)
+    page.reload()
+    expect(page.get_by_role("gridcell", name="87", exact=True).first).to_be_in_viewport(timeout=PATIENCE)
+    expect_whole(page, best).click()
+    page.wait_for_url("**/runs/*")
+    page.go_back()
+    expect(page.get_by_role("gridcell", name="87", exact=True).first).to_be_in_viewport(timeout=PATIENCE)
+    expect_whole(page, best)
+
+
+def test_the_list_and_the_chart_of_means_survive_a_reload(links, browser):
+    page = opened(browser, links[1])
+    expect_whole(page, "MERS, ER, buffer 16, 77.00 ± 1.00")
+    page = opened(browser, links[2])
+    bars = page.locator(".barlayer").first.locator(".point")
+    expect(bars).to_have_count(12, timeout=PATIENCE)
+    page.get_by_role("button", name="Override saved view").click()
+    expect(page.get_by_role("button", name="Override saved view")).to_have_count(0, timeout=PATIENCE)
+    page.reload()
+    expect(bars).to_have_count(12, timeout=PATIENCE)
