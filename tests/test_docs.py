@@ -42,7 +42,7 @@ def test_the_example_search(examples):
 def test_the_example_sweep(examples):
     assert len(plan_of(examples / "example.yaml").runs) == (1 + 9 + 3) * 5 * 3
     assert len(plan_of(examples / "budgeted.yaml").runs) == 3 * 2 * 3
-    assert all(plan_of(examples / name).runs for name in ("birds.yaml", "breeds.yaml", "hub.yaml"))
+    assert all(plan_of(examples / name).runs for name in ("labelled.yaml", "birds.yaml", "breeds.yaml", "hub.yaml"))
     assert [len(plan_of(examples / name).runs) for name in ("corrected.yaml", "online.yaml")] == [6, 3]
 
 
@@ -64,7 +64,7 @@ def test_select_in_a_plain_loop(examples, capsys):
 
 
 def test_the_reference_names_every_component_and_setting():
-    pages = "sweep-files.md", "budgeted.md", "data.md", "manifests.md", "baselines.md"
+    pages = "sweep-files.md", "budgeted.md", "data.md", "manifests.md", "memory.md", "baselines.md"
     text = "".join((ROOT / "docs" / page).read_text(encoding="utf-8") for page in pages)
     components = [item for base in (Embedding, *COMPONENTS.values()) for item in registered(base).items()]
     classes = [Prices, *SECTIONS.values(), *(cls for _, cls in components)]

@@ -15,6 +15,7 @@ from mers_ray.common.byte_sizes import bytes_text, parse_bytes
 from mers_ray.common.errors import InputError, SettingError, suggest
 from mers_ray.common.registry import Component, is_registered, look_up, registered
 from mers_ray.common.settings import Settings
+from mers_ray.config.recipes import RECIPE, recipe_name
 from mers_ray.data.base import ORDER_SOURCES, Dataset
 from mers_ray.embeddings.base import Embedding, SslSettings
 from mers_ray.embeddings.self_supervised import SelfSupervised
@@ -48,7 +49,8 @@ SCALARS = ("buffer_size", "seed")
 # Another way to give `buffer_size`, which then holds text such as `300 kB`. So either one replaces the other.
 BUFFER_BYTES = "buffer_bytes"
 CLASS_ORDER = "data.class_order"
-TOP_KEYS = (*(key for key in COMPONENTS if "." not in key), *SECTIONS, *LISTS, *SCALARS, "equal_compute", BUFFER_BYTES)
+SINGLE_VALUES = (*SCALARS, "equal_compute", BUFFER_BYTES, RECIPE)
+TOP_KEYS = (*(key for key in COMPONENTS if "." not in key), *SECTIONS, *LISTS, *SINGLE_VALUES)
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,8 @@ def flatten(key: str, value: Any, origin: Origin) -> Entries:
             return {CLASS_ORDER: Entry(_published_order(key.removeprefix(f"{CLASS_ORDER}."), value), origin)}
         if key == CLASS_ORDER and str(value).lower() in ORDER_SOURCES:
             raise SettingError(key, f"give it a seed, as in {{{value}: 1993}}.")
+        if key == RECIPE:
+            return {key: Entry(recipe_name(value), origin)}
         if key == "equal_compute":
             return {key: Entry(_matched_embedding(value), origin)}
         if key == "budget" and isinstance(value, int):
@@ -151,7 +155,7 @@ def checked_key(key: str) -> str:
         return section
     if whole_setting(key) == CLASS_ORDER:
         return CLASS_ORDER
-    if section in (*SCALARS, "equal_compute", BUFFER_BYTES):
+    if section in SINGLE_VALUES:
         raise SettingError(key, f"{section} is one value, and has no keys under it.")
     if section in LISTS:
         name, _, rest = rest.rpartition(".") if ":" in rest else rest.partition(".")

@@ -16,6 +16,7 @@ from mers_ray.common.settings import Settings, Usage
 from mers_ray.config.combinations import check_combination, check_components
 from mers_ray.config.entries import LISTS, SCALARS, Entries, Entry, Origin, component_class
 from mers_ray.config.parts import Part, read_part
+from mers_ray.config.recipes import RECIPE, compact_defaults
 from mers_ray.data.base import Dataset
 from mers_ray.data.order import count_classes
 from mers_ray.embeddings.base import Embedding, SslSettings
@@ -111,7 +112,7 @@ def resolve(entries: Entries, bf16: bool) -> tuple[RunConfig, set[str]]:
     """The config, and the keys that are no slip in such a run. `bf16` is what `precision: auto` stands for."""
     is_budgeted = any(key.startswith("budget.") for key in entries)
     entries = _completed(entries, is_budgeted)
-    reader = _Reader(entries, accepted=set(SCALARS))
+    reader = _Reader(entries, accepted={*SCALARS, RECIPE})
     typed = {key: entries[key].value for key in SCALARS if key in entries}
     buffer_bytes = limit_in_bytes(typed["buffer_size"]) if str(typed.get("buffer_size")).endswith("B") else None
     scalars = Scalars.parse("", typed | ({"buffer_size": buffer_bytes} if buffer_bytes else {}))
@@ -191,10 +192,15 @@ def resolve(entries: Entries, bf16: bool) -> tuple[RunConfig, set[str]]:
 
 
 def _completed(entries: Entries, is_budgeted: bool) -> Entries:
-    """With the defaults that a budget and the method bring, and with `mers` spelled out."""
+    """With the defaults that a budget, the method and a recipe bring, and with `mers` spelled out."""
     defaults = dict(BUDGETED_DEFAULTS) if is_budgeted else {}
     if "method" in entries and (selector := look_up(Method, entries["method"].value)[1].default_selector):
         defaults["selector"] = selector
+    if RECIPE in entries and entries[RECIPE].value:
+        given: dict[str, Any] = DEFAULTS | defaults | {key: entry.value for key, entry in entries.items()}
+        defaults |= compact_defaults(
+            look_up(Method, given["method"])[1], given["codec"] if "codec" in entries else None
+        )
     entries = {key: Entry(value, Origin("", key, Path())) for key, value in defaults.items()} | entries
     if "selector" in entries and is_mers(entries["selector"].value):
         origin = entries["selector"].origin

@@ -65,10 +65,10 @@ def footprint(job: Job) -> Footprint:
     images = sum(split.nbytes for split in splits if isinstance(split, np.ndarray))
     if not isinstance(scenario.train_split.images, np.ndarray):  # a step's images come from disk
         images += drawn * int(np.prod(scenario.image_shape))
-    if config.codec:  # the exemplars, decoded. A reservoir may also replay any of the episode's images
-        exemplars = job.buffer_plan.capacity
-        if config.has_reservoir:
-            exemplars = int(config.buffer_size) + max(len(scenario.train_indices(e)) for e in scenario.all_episodes)
+    if config.codec:  # the exemplars, decoded
+        exemplars = int(config.buffer_size) if config.has_reservoir else job.buffer_plan.capacity
+        if config.has_reservoir or config.codec.incoming:  # and an episode's own images
+            exemplars += max(len(scenario.train_indices(episode)) for episode in range(scenario.episodes))
         images += min(exemplars, sum(map(len, scenario.train))) * int(np.prod(scenario.image_shape))
     draws = drawn * BYTES_OF_A_DRAW
     if config.budget:  # a sampler draws an episode's indices at once

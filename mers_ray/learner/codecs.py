@@ -21,6 +21,10 @@ class Codec(Component):
 
     section: ClassVar[str] = "codec"
 
+    # Whether an episode's own images are trained on as the codec leaves them, once there are exemplars to replay.
+    # Otherwise the network can learn that artefacts mean an old class.
+    incoming: bool = False
+
     def encode(self, image: np.ndarray) -> bytes:
         raise NotImplementedError(f"the codec '{self.name}' needs an encode() method")
 

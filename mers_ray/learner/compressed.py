@@ -84,9 +84,9 @@ class DecodedExemplars:
         self._rows = np.full(len(pixels.images), -1)
         self._rows[indices] = np.arange(len(indices))
 
-    def rows(self, images: np.ndarray, is_from_the_buffer: np.ndarray) -> np.ndarray:
-        """On the host: where each drawn image is among the exemplars, or −1 for one that is not replayed."""
-        return np.where(is_from_the_buffer, self._rows[images], -1)
+    def rows(self, images: np.ndarray, is_decoded: np.ndarray) -> np.ndarray:
+        """On the host: where each drawn image is among the exemplars, or −1 for one that stays the original."""
+        return np.where(is_decoded, self._rows[images], -1)
 
     def put_into(self, originals: Tensor, rows: Tensor) -> Tensor:
         """On the device: a step's images, with the exemplars in their rows."""

@@ -140,8 +140,8 @@ class Trainer:
                 "slot": np.zeros_like(batch.images) if batch.slots is None else batch.slots,
             }
             if self.exemplars:
-                is_from_the_buffer = ~draws["is_new"] | (number > 0) | self.method.selects_before_training
-                draws["exemplar"] = self.exemplars.rows(batch.images, is_from_the_buffer)
+                are_all_decoded = number > 0 or self.method.selects_before_training or self._compresses_incoming
+                draws["exemplar"] = self.exemplars.rows(batch.images, ~draws["is_new"] | are_all_decoded)
             for name, values in self.learner.augmentation.draw(batch.images.size, batch.rng, facts).items():
                 values = values.astype(np.float32) if values.dtype == np.float64 else values
                 draws[AUGMENTATION + name] = values.reshape(*batch.images.shape, *values.shape[1:])
@@ -187,10 +187,15 @@ class Trainer:
             return not self.method.plain_first_episode
         return self.method.trains_without_replay
 
+    @property
+    def _compresses_incoming(self) -> bool:
+        codec = self.config.codec
+        return bool(codec and codec.incoming) and self.episode.index > self.scenario.all_episodes.start
+
     def _decoded_exemplars(self) -> DecodedExemplars | None:
         """None for raw exemplars, which a step takes from the data set itself."""
         compressed, indices = self.learner.compressed, self.episode.buffered
-        if self.learner.reservoir:  # the episode's images enter it step by step
+        if self.learner.reservoir or self._compresses_incoming:  # a reservoir takes new images step by step
             indices = np.union1d(indices, self.scenario.train_indices(self.episode.index))
         return DecodedExemplars(compressed, indices, self.learner.pixels) if compressed and len(indices) else None
 

@@ -17,7 +17,7 @@ from mers_ray.results.summary import compared_marks
 
 STATISTICS = ["seeds", "difference", "low", "high", "p", "p_holm", "withheld", *MARK_COLUMNS]
 PLAIN_REPLAY = ("er random", "er reservoir")  # the baseline in a table of several methods
-BESIDE_THE_SELECTOR = ("distillation", "correction", "codec", "codec.quality", "codec.side")
+BESIDE_THE_SELECTOR = ("distillation", "correction", "codec", "codec.quality", "codec.side", "codec.incoming")
 PARTS = ("coverage", "second embedding", "total")
 
 

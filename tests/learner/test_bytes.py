@@ -111,6 +111,7 @@ def marking_codec():
 
 EVERY_WAY_TO_THE_BUFFER = [
     *({"method": name} for name in METHODS if name not in ("lwf", "ewc")),
+    {"method": "er", "codec.incoming": True},
     {"method": "derpp", "buffer_policy": "reservoir"},
     {"method": "er", "correction": "bic", "buffer_size": 16},
     {"method": "er", "selector": "rainbow", "data.stream": "data", "on_disk": True},
@@ -122,7 +123,7 @@ EVERY_WAY_TO_THE_BUFFER = [
 def test_no_original_is_seen_after_its_episode_and_none_is_compressed_twice(
     settings, marking_codec, tmp_path, monkeypatch
 ):
-    settings, seen = dict(settings), set()
+    settings, seen, trained_on = dict(settings), set(), set()
     if settings.pop("on_disk", False):
         monkeypatch.setattr("mers_ray.data.pixels.MOST_RESIDENT_BYTES", 0)
     job = job_of(tmp_path, SMALL | {"codec": "marking"} | settings)
@@ -130,7 +131,9 @@ def test_no_original_is_seen_after_its_episode_and_none_is_compressed_twice(
 
     def forward(self, images, real=Backbone.forward):
         if torch.is_grad_enabled() or len(images) > 2:  # costs are measured on an image or two
-            seen.update(image.tobytes() for image in (images.detach() * 255).round().byte().numpy())
+            shown = {image.tobytes() for image in (images.detach() * 255).round().byte().numpy()}
+            seen.update(shown)
+            trained_on.update(shown if self.training else ())
         return real(self, images)
 
     def of_episode(episode, least=0):
@@ -144,7 +147,9 @@ def test_no_original_is_seen_after_its_episode_and_none_is_compressed_twice(
     assert seen & of_episode(0, least=1)
     first_image = job.scenario.train_split.images[job.scenario.train[0][:1]].tobytes()  # a step is measured on it
     assert seen & of_episode(0) <= {first_image}
-    if settings.get("method") == "gdumb":
+    if "codec.incoming" in settings:
+        assert not trained_on & of_episode(1) and trained_on >= of_episode(1, least=1)
+    elif settings.get("method") == "gdumb":
         assert not seen & of_episode(1)
     else:
         assert seen & of_episode(1)
@@ -213,3 +218,21 @@ def test_buffer_bytes_takes_the_place_of_buffer_size(tmp_path):
 def test_bad_settings_are_refused(assignments, message, tmp_path):
     with pytest.raises(InputError, match=message):
         make_jobs(plan_of(write_sweep(tmp_path), *assignments))
+
+
+def test_the_recipe_is_short_for_its_settings_and_yields_to_those_that_are_given(tmp_path):
+    def settings(**base):
+        (run,) = plan_of(write_sweep(tmp_path, {"buffer_size": "2 kB"} | base)).runs
+        return run.config.settings
+
+    webp = {"name": "webp", "quality": 5}
+    assert settings(recipe="Compact", method="er_ace") == settings(method="er_ace", selector="probcover", codec=webp)
+    for method in "er", "icarl":
+        spelled_out = settings(method=method, selector="probcover", codec=webp | {"incoming": True})
+        assert settings(recipe="compact", method=method) == spelled_out
+    given = {"method": "er_ace", "selector": "random"}
+    assert settings(recipe="compact", codec={"quality": 50}, **given) == settings(codec=webp | {"quality": 50}, **given)
+    assert settings(recipe="compact", codec="jpeg") == settings(selector="probcover", codec="jpeg")
+    assert settings(recipe="none") == settings()
+    with pytest.raises(InputError, match=r"base\.recipe: there is no recipe 'compakt'.*compact"):
+        settings(recipe="compakt")

@@ -51,7 +51,7 @@ def test_a_baseline_with_no_other_arm_beside_it_is_said_to_be_so(one_worker, cap
 
 def test_the_report_has_the_costs_and_the_budget(folder):
     tables = {path.stem: path.read_text() for path in (folder / "report/tables").glob("*.md")}
-    assert "| naive | all | 6.14 kB | \\$0.00000012 | 24 |" in tables["costs_budgeted_budget_iterations_8"]
+    assert "| Naive | all | 6.14 kB | under 1¢ | 24 |" in tables["costs_budgeted_budget_iterations_8"]
     assert "Pretraining classes" in tables["classes_budgeted_budget_iterations_8"]
     assert not [name for name in tables if name.startswith("forgetting")]
     assert (folder / "report/figures/budget.pdf").exists()

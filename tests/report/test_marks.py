@@ -71,15 +71,15 @@ def test_an_arm_is_not_bold_on_the_strength_of_its_survivors(out, diverging):
 
 def test_the_terminal_tells_diverged_seeds_from_missing_ones(out, diverging):
     printed = terminal(out, diverging)
-    assert "herding(model) 35.00 (1 of 5, 4 diverged) teal(model) 11.00 ± 0.58 (3 of 5)" in printed
+    assert "Herding 35.00 (1 of 5, 4 diverged) TEAL 11.00 ± 0.58 (3 of 5)" in printed
     assert "survivors" in printed
 
 
 @pytest.mark.parametrize("draw", [figures.by_buffer_size, figures.over_episodes, figures.matrices, by_compute])
 def test_figures_count_the_seeds(out, diverging, draw):
     (figure,) = drawn(load(out / "sweep"), draw)
-    assert "(1 of 5, 4 diverged): herding(model) at buffer 8." in text_of(figure)
-    assert "Not drawn (0 of 5, 5 diverged): rainbow at buffer 8." in text_of(figure)
+    assert "(1 of 5, 4 diverged): Herding at buffer 8." in text_of(figure)
+    assert "Not drawn (0 of 5, 5 diverged): Rainbow at buffer 8." in text_of(figure)
     if draw in (figures.over_episodes, by_compute):
         assert [accuracy for _, accuracy in rings(figure)] == [35, 11]
 
@@ -147,7 +147,7 @@ def test_a_clear_difference_over_all_seeds_is_bold_and_unmarked(out):
     run_list = made_up(out, {"random": [20, 30, 40], "herding": [25, 35.5, 45]})
     (row,) = comparison_sheets(load(out / "sweep"), "faa", None)[0].rows
     assert [(entry.text, entry.bold) for entry in row[3:]] == [("+5.17 [+4.45, +5.88]", True), ("0.001", True)]
-    assert terminal(out, run_list).endswith("random 30.00 ± 5.77 herding(model) 35.17 ± 5.78")
+    assert terminal(out, run_list).endswith("Random 30.00 ± 5.77 Herding 35.17 ± 5.78")
 
 
 def test_the_parts_of_a_gain_are_withheld_if_any_of_their_three_arms_diverged(out):
@@ -180,7 +180,7 @@ def test_a_cell_that_mixes_conditions_is_marked(out, key, other):
     in_csv = [row[key] for row in read_rows(out / "sweep/results.csv")]
     assert in_csv == results.runs[key].tolist() == [usual, usual, usual, other]
     (figure,) = drawn(results, figures.by_buffer_size)
-    assert f"Ringed (mixed {key}): herding(model) at buffer 8." in text_of(figure)
+    assert f"Ringed (mixed {key}): Herding at buffer 8." in text_of(figure)
 
 
 def test_a_comparison_across_conditions_is_marked_though_neither_cell_is_mixed(out):

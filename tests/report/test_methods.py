@@ -29,7 +29,7 @@ def test_methods_are_compared_seed_by_seed_at_each_buffer_size(tmp_path):
         expected = {"icarl random": 5, "icarl herding(model)": 6, "er herding(model)": 1, "lwf (no buffer)": -11}
         assert rows.difference.to_dict() == pytest.approx(expected)
         assert rows.low["lwf (no buffer)"] == pytest.approx(-11 - 4.303 / 3**0.5, abs=1e-3)
-    assert "lwf (no buffer) 29.00 ± 5.20 29.00 ± 5.20" in terminal(tmp_path / "runs", run_list)
+    assert "LwF (no buffer) 29.00 ± 5.20 29.00 ± 5.20" in terminal(tmp_path / "runs", run_list)
 
 
 @pytest.mark.parametrize(
@@ -51,8 +51,8 @@ def test_only_seeds_are_ever_averaged(axis, tables, arms, tmp_path):
 def test_the_page_says_how_the_methods_were_trained_and_takes_one_as_its_baseline(tmp_path):
     folder_with(tmp_path, method=["icarl", "er"], selector=["random"])
     page = write_report(load(tmp_path / "runs/sweep"), baseline="icarl").read_text()
-    assert "against icarl random: all methods" in page and "-5.00 [" in page
-    assert "train.lr=0.02 for icarl random; train.lr=0.1 for er random." in page
+    assert "against iCaRL Random: all methods" in page and "-5.00 [" in page
+    assert "train.lr=0.02 for iCaRL Random; train.lr=0.1 for ER Random." in page
 
 
 def test_a_baseline_is_found_in_both_kinds_of_table(tmp_path):
