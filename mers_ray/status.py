@@ -13,8 +13,8 @@ from mers_ray.common.errors import InputError
 from mers_ray.common.wording import counted
 from mers_ray.results.cleaning import Claim, Cleaner
 from mers_ray.results.forms import describe_form
-from mers_ray.results.names import run_name
 from mers_ray.results.run_list import FILE, RunList, earlier_forms, output_folder, read_run_list
+from mers_ray.results.run_names import RunNames
 from mers_ray.store.folder import Store
 
 STATES = ("finished", "running", "interrupted", "failed", "not started")
@@ -91,7 +91,7 @@ def _show_sweep(store: Store, run_list: RunList) -> None:
         print(f"  search {search.name}: {len(search.counted)} of {search.samples} trials{details}")
     for run_id, settings in run_list.runs.items():
         if _state(store, run_id) not in ("finished", "not started"):
-            print(f"  {run_name(settings, run_list.varying)} [{run_id}] {_progress(store, run_id, settings)}")
+            print(f"  {run_list.names.of_run(settings)} [{run_id}] {_progress(store, run_id, settings)}")
 
 
 def _show_lone_runs(store: Store, cleaner: Cleaner) -> None:
@@ -101,7 +101,8 @@ def _show_lone_runs(store: Store, cleaner: Cleaner) -> None:
         print(f"In no sweep: {_counts([_state(store, record.run_id) for record in records])}.")
     for record in records:
         if not record.finished:
-            print(f"  {run_name(record.settings)} [{record.run_id}] {_progress(store, record.run_id, record.settings)}")
+            name = RunNames([record.settings], {}).of_run(record.settings)
+            print(f"  {name} [{record.run_id}] {_progress(store, record.run_id, record.settings)}")
 
 
 def _summary(store: Store, run_list: RunList) -> str:

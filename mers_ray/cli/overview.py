@@ -51,7 +51,8 @@ def print_plan(
     _print_ignored(console, plan)
     print_data(console, jobs)
     last = last_run_list(out / plan.sweep.name)
-    print_reasons(console, status, with_other_data(Store(out), status.unfinished, last.runs if last else ()))
+    on_other_data = with_other_data(Store(out), status.unfinished, last.runs if last else ())
+    print_reasons(console, status, on_other_data, plan.labels)
     print_incomplete(console, plan, out, status.finished)
 
 

@@ -12,24 +12,25 @@ from mers_ray.identity.versions import is_declared
 from mers_ray.jobs.fixes import FIXES
 from mers_ray.jobs.job import Job
 from mers_ray.jobs.status import Earlier, Status
-from mers_ray.results.names import run_name
-from mers_ray.results.rows import varying_keys
+from mers_ray.results.run_names import RunNames
 
 MOST_RUNS_LISTED = 20
 STAYS = "The earlier results stay in the store."
 
 
-def print_reasons(console: Console, status: Status, on_other_data: Sequence[Job]) -> None:
+def print_reasons(console: Console, status: Status, on_other_data: Sequence[Job], labels: dict[str, str]) -> None:
     groups: dict[str, list[Job]] = defaultdict(list)
     for job, earlier in status.outdated.items():
         groups[explained(job, earlier)].append(job)
     for job in on_other_data:
         groups[f"the images or labels that were loaded are not those of last time. {STAYS}"].append(job)
-    varying = varying_keys([job.config.settings for job in (*status.finished, *status.unfinished)]) if groups else []
+    if not groups:
+        return
+    names = RunNames([job.config.settings for job in (*status.finished, *status.unfinished)], labels)
     for reason, jobs in groups.items():
         console.print(f"Rerunning {counted(len(jobs), 'run')}: {reason}")
         for job in jobs[:MOST_RUNS_LISTED]:
-            console.print(f"  {run_name(job.config.settings, varying)}")
+            console.print(f"  {names.of_run(job.config.settings)}")
         if len(jobs) > MOST_RUNS_LISTED:
             console.print(f"  and {len(jobs) - MOST_RUNS_LISTED:,} more")
 

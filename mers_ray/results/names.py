@@ -15,7 +15,7 @@ AFTER_ALL_COUNTS = 1e12
 ADD_ON_KEYS = ("distillation", "correction")
 # Under a budget, methods are compared with each other too.
 RECIPE_DEFAULTS = {"sampler": "uniform", "distillation": "none", "correction": "none"}
-IN_ARM_NAME = (*RECIPE_DEFAULTS, "codec", "codec.side")
+IN_ARM_NAME = (*RECIPE_DEFAULTS, "codec", "codec.side", "codec.incoming")
 BUDGETED_ARM_KEYS = (*RECIPE_DEFAULTS, "method.", "train.replay_batch_size", "train.joint_batch", "budget.rule")
 
 
@@ -33,10 +33,6 @@ def size_order(size: BufferSize) -> float:
     if limit := limit_in_bytes(size):
         return AFTER_ALL_COUNTS + limit
     return inf if size == "all" else float(size)
-
-
-def run_name(settings: FlatSettings, varying: Iterable[str] = ()) -> str:
-    return f"{cell_name(settings, varying)} seed={settings['seed']}"
 
 
 def cell_name(settings: FlatSettings, varying: Iterable[str]) -> str:
@@ -84,7 +80,8 @@ def _codec(settings: FlatSettings) -> list[str]:
     if "codec" not in settings:
         return []
     side = settings.get("codec.side", "full")
-    return [settings["codec"] if side == "full" else f"{settings['codec']}({side}px)"]
+    options = ([] if side == "full" else [f"{side}px"]) + (["incoming"] if settings.get("codec.incoming") else [])
+    return [f"{settings['codec']}({'+'.join(options)})" if options else settings["codec"]]
 
 
 def _recipe(settings: FlatSettings) -> list[str]:

@@ -33,7 +33,7 @@ def test_a_plugins_life(tmp_path, capfd):
     # One run fails, and the others finish.
     assert run_sweep(path, out) == 1
     printed, rows = capfd.readouterr(), read_rows(out / "sweep" / "results.csv")
-    assert "1 run failed:\n  er_ace stride(model) buffer=8 step=0 seed=0" in printed.out
+    assert "1 run failed:\n  stride step=0, seed 0, ER-ACE, buffer 8" in printed.out
     assert "the selector 'stride' returned the index 0 repeated" in printed.out
     assert "Traceback" not in printed.out + printed.err and "chatter" not in printed.out + printed.err
     assert [(row["selector"], row["selector.step"]) for row in rows] == [("stride", "2"), ("random", "")]

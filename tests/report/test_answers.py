@@ -57,6 +57,7 @@ def test_the_best_of_equal_arms_is_seldom_called_beyond_noise(tmp_path):
     ("name", "label"),
     [
         ("maxherding(model+simclr)", "MERS"),
+        ("random+webp(16px+incoming)", "Random+WebP (16px, incoming)"),
         ("probcover(model+vicreg)+webp(16px) quality=30", "MERS ProbCover (VICReg)+WebP (16px) quality=30"),
         ("er_ace maxherding(simclr) sampler=random", "ER-ACE MaxHerding (SimCLR) sampler=random"),
         ("er mine(model)+bic", "ER Ours+BiC"),

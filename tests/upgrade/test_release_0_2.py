@@ -104,7 +104,7 @@ def test_a_plugins_work_is_listed_and_needs_adopt(capfd):
     assert sweep.main(["plugged.yaml", "--dry-run"]) == 0
     printed = capfd.readouterr().out
     assert "2 runs, 0 finished" in printed and "cannot vouch for the selector stride" in printed
-    assert "--adopt-only stride,pixels" in printed and "stride(pixels+simclr) buffer=8 seed=1" in printed
+    assert "--adopt-only stride,pixels" in printed and "stride (pixels, SimCLR), seed 1" in printed
     assert len(load(RUNS / "plugged").finished) == 1
 
     first_episode = Store(RUNS).record(list(read_run_list(RUNS / "plugged").runs)[1]).episodes[0]
