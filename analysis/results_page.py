@@ -1,6 +1,6 @@
 """Fills in the tables of docs/results.md from docs/results.csv: python analysis/results_page.py [runs]
 
-With an output folder or a --tracking-uri that has the four sweeps, it writes that CSV file from them first.
+With an output folder or a --tracking-uri that has the sweeps, it writes that CSV file from them first.
 """
 
 import argparse
@@ -20,7 +20,13 @@ from mers_ray.report.tables import cell_text
 from mers_ray.results.names import arm_name, described
 
 DOCS = Path(__file__).parents[1] / "docs"
-SWEEPS = "cifar100_small", "cifar100_small_ablations", "cifar100_small_equal_compute", "budgeted_cifar100_small"
+SWEEPS = (
+    "cifar100_small",
+    "cifar100_small_ablations",
+    "cifar100_small_equal_compute",
+    "budgeted_cifar100_small",
+    "cifar100_small_bytes",
+)
 METRICS = ["faa", "aaa", "forgetting", "faa_pretraining", "faa_stream"]
 MAIN = "er_ace, buffer 40"
 COVERAGE = "probcover", "maxherding"
@@ -123,8 +129,23 @@ def sheets(runs):
     return found
 
 
+def memory_sheets(runs):
+    small, large, er = "er_ace, buffer 122.88 kB", "er_ace, buffer 614.4 kB", "er, buffer 122.88 kB"
+    codecs = {small: "webp", large: "webp", er: "webp(incoming)"}
+    recipes = [(setting, f"{ALONE[0]}+{codec}", MERS[1]) for setting, codec in codecs.items()]
+    parts = []
+    for setting, codec in codecs.items():
+        parts += [(setting, f"random+{codec}", "random"), (setting, f"{ALONE[0]}+{codec}", f"random+{codec}")]
+    arms = "random", MERS[1], ALONE[0], "random+webp", f"{ALONE[0]}+webp"
+    return {
+        "bytes_arms": means(runs, "ER-ACE in the bytes of 40 raw images", small, arms, {"faa": "FAA", "aaa": "AAA"}),
+        "bytes": differences(runs, "Against MERS in the same bytes", [*recipes, (small, ALONE[0], MERS[1])]),
+        "bytes_parts": differences(runs, "What compression adds, and what selection adds to that", parts),
+    }
+
+
 def filled(page, runs):
-    tables = sheets(runs)
+    tables = sheets(runs) | memory_sheets(runs)
     return re.sub(
         r"<!-- (\w+) -->\n.*?<!-- end -->",
         lambda m: f"<!-- {m[1]} -->\n#{markdown(tables[m[1]])}\n<!-- end -->",

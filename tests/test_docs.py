@@ -4,15 +4,16 @@ import re
 import runpy
 import shlex
 
+import numpy as np
 import pandas as pd
 import pytest
 
-from mers_ray import Embedding, sweep
+from mers_ray import Codec, Embedding, sweep
 from mers_ray.common.registry import registered
 from mers_ray.config.entries import COMPONENTS, SECTIONS
 from mers_ray.driver.search.cells import make_cells
 from mers_ray.results.prices import Prices
-from tests.support import ROOT, plan_of, read_rows
+from tests.support import ROOT, plan_of, read_rows, write_sweep
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -42,7 +43,10 @@ def test_the_example_search(examples):
 def test_the_example_sweep(examples):
     assert len(plan_of(examples / "example.yaml").runs) == (1 + 9 + 3) * 5 * 3
     assert len(plan_of(examples / "budgeted.yaml").runs) == 3 * 2 * 3
-    assert all(plan_of(examples / name).runs for name in ("labelled.yaml", "birds.yaml", "breeds.yaml", "hub.yaml"))
+    assert all(
+        plan_of(examples / name).runs
+        for name in ("labelled.yaml", "birds.yaml", "breeds.yaml", "hub.yaml", "bytes.yaml")
+    )
     assert [len(plan_of(examples / name).runs) for name in ("corrected.yaml", "online.yaml")] == [6, 3]
 
 
@@ -55,6 +59,13 @@ def test_the_four_plugins_run_in_ray(examples):
         (start, side) for start in ("centre", "random") for side in "24"
     ]
     assert min(float(row["faa"]) for row in rows) > 90  # forgetting one of the four classes leaves 75
+
+
+def test_the_example_codec_keeps_four_bits_of_each_value(examples):
+    plan_of(write_sweep(examples, {"codec": "four_bits"}, plugins=["four_bits.py"]))
+    codec, image = registered(Codec)["four_bits"](), np.arange(0, 255, 17, dtype=np.uint8).reshape(3, 5, 1)
+    stored = codec.encode(image)
+    assert len(stored) == 8 and np.array_equal(codec.decode(stored, image.shape), image)
 
 
 def test_select_in_a_plain_loop(examples, capsys):
