@@ -13,11 +13,21 @@ TEACHER_IN_SUPPLEMENT = 1 / 2
 
 
 class BudgetSettings(Settings):
-    iterations: PositiveInt  # of plain training at `train.batch_size`, in each time step
+    """A limit on the compute of each episode, as in Prabhu et al. (2023)."""
+
+    iterations: PositiveInt
+    """Each episode may cost as much as so many steps of plain training at `train.batch_size`."""
     rule: Literal["measured", "supplement"] = "measured"
+    """`measured` counts a teacher's pass as a third of a training pass. `supplement` counts it as half, as the paper's
+    supplement does, and distillation then spends 89% of the budget.
+    """
     micro_batch_size: Annotated[int, Field(ge=4)] = 256
+    """`naive` adds up a larger batch's gradient in equal parts of at most this size. BatchNorm sees one part at a time.
+    """
     pretrain_iterations: NonNegativeInt = 0
+    """Steps of training on the classes of `data.pretrain_classes`, before the first episode."""
     pretrain_lr: PositiveFloat = 0.1
+    """The learning rate of that pretraining."""
 
     def used_settings(self, usage: Usage) -> dict[str, Any]:
         is_used = {

@@ -3,6 +3,8 @@
 These are the ones compared by Prabhu et al. (2023), "Computationally Budgeted Continual Learning: What Does
 Matter?". The head maps features f, N × width, to logits, N × classes. Class c has the row w_c of its weight and the
 bias b_c. Classes are numbered in the order of their arrival, so an episode's new classes are a range.
+
+A correction is written into the head, so the next episode starts from it.
 """
 
 import math
@@ -30,6 +32,8 @@ class Validation:
 
 
 class Correction(Component):
+    """A correction of the last layer. A subclass writes any of these methods."""
+
     section: ClassVar[str] = "correction"
     needs_class_stream: ClassVar[bool] = False
     changes_first_episode: ClassVar[bool] = True
@@ -38,17 +42,25 @@ class Correction(Component):
         """Change the network before any training."""
 
     def loss(self, logits: Tensor, labels: Tensor, is_new: Tensor, present: Tensor) -> Tensor:
-        """`is_new` marks which of the N images are from this episode, and `present` masks the episode's classes."""
+        """Return the training loss, by the rules for CUDA graphs.
+
+        `is_new` marks which of the N images are from this episode, and `present` masks the episode's classes.
+        """
         return cross_entropy(logits, labels)
 
     def correct(self, head: nn.Linear, new: range, validate: Callable[[], Validation]) -> None:
-        """After an episode's training, without gradients. `new` are the classes that first came in it."""
+        """Change the head after an episode's training, without gradients. `new` are the classes that it brought."""
 
 
 class Fitted(Correction):
     """A correction that is fitted on held-out images. `validate` gives their logits, and they are not trained on."""
 
     validation_per_class: PositiveInt = 10
+    """It is fitted on up to so many images of each class, never on test images. These are the data set's validation
+    images if every class has some. Otherwise they are up to half of each class's stored images, which the episode then
+    does not train on, so a bounded buffer has to be balanced and have two places for each class. Their forward passes
+    come out of a budget.
+    """
 
     def applies(self, new: range) -> bool:
         """Whether there is anything to fit in an episode that brings the classes `new`."""
@@ -57,7 +69,7 @@ class Fitted(Correction):
 
 @register("none")
 class NoCorrection(Correction):
-    pass
+    """No correction."""
 
 
 @register("ace")
@@ -69,6 +81,9 @@ class Ace(Correction):
     """
 
     weight: Annotated[float, Field(gt=0, le=1)] = 0.5
+    """The share of the asymmetric loss. At 1 nothing sets new classes against old ones, and on digits the newest scored
+    0%.
+    """
 
     def loss(self, logits: Tensor, labels: Tensor, is_new: Tensor, present: Tensor) -> Tensor:
         is_old = ~is_new
@@ -98,6 +113,7 @@ class Cosine(Correction):
     """
 
     scale: PositiveFloat = 16.0
+    """The first value of the learned scale."""
 
     def adapt(self, network: Classifier) -> None:
         network.head = CosineHead(network.head, self.scale)
@@ -105,7 +121,7 @@ class Cosine(Correction):
 
 @register("head_only")
 class HeadOnly(Correction):
-    """Train the head alone, on the features of a frozen backbone."""
+    """Train the head alone. The backbone is frozen, with its BatchNorm statistics."""
 
     def adapt(self, network: Classifier) -> None:
         network.backbone.freeze()

@@ -6,6 +6,8 @@ Matter?". Each adds this to the training loss:
     weight × the mean over the batch of gap(s, t)
 
 s and t are one image's logits for the old classes, from the student and the teacher, divided by `temperature`.
+
+The teacher sees the same augmented batch, in eval mode.
 """
 
 from typing import ClassVar
@@ -25,12 +27,16 @@ class Distillation(Component):
 
 @register("none")
 class NoDistillation(Distillation):
-    pass
+    """No distillation."""
 
 
 class TeacherLoss(Distillation):
+    """A distillation loss. A subclass writes `gaps`, which has to follow the rules for CUDA graphs."""
+
     temperature: PositiveFloat = 2.0
-    weight: NonNegativeFloat | None = None  # None is the loss's own rule
+    """Both networks' logits are divided by this."""
+    weight: NonNegativeFloat | None = None
+    """The weight of the loss. By default it follows the loss's own rule."""
 
     def loss(self, student: Tensor, teacher: Tensor, old: Tensor, seen: Tensor) -> Tensor:
         """The logits are N × classes. `old` masks the classes from before this episode, and `seen` those up to it."""
@@ -40,11 +46,11 @@ class TeacherLoss(Distillation):
         return weight * self.gaps(student, teacher, old).mean()
 
     def default_weight(self, old: Tensor, seen: Tensor) -> Tensor | float:
-        """The weight if the user gives none. Here `old` and `seen` are numbers of classes."""
+        """Return the weight for a sweep that gives none. Here `old` and `seen` are numbers of classes."""
         return 1.0
 
     def gaps(self, student: Tensor, teacher: Tensor, old: Tensor) -> Tensor:
-        """The N gaps. The logits are N × classes, already divided by the temperature, and 0 outside `old`."""
+        """Return N losses. The logits are N × classes, already divided by the temperature, and 0 outside `old`."""
         raise NotImplementedError(f"the distillation '{self.name}' needs a gaps() method")
 
 

@@ -15,25 +15,33 @@ from mers_ray.common.registry import Component, register
 
 @dataclass(frozen=True)
 class Pool:
-    """Everything that is stored, and the episode's own images."""
+    """Everything that is stored, and the episode's own images: n in all."""
 
-    labels: np.ndarray  # n
-    steps: np.ndarray  # n: the episode in which each image arrived, from 1, and 0 for pretraining data
+    labels: np.ndarray
+    """The n labels."""
+    steps: np.ndarray
+    """The episode in which each image arrived, from 1. It is 0 for pretraining data."""
 
     def __len__(self) -> int:
         return len(self.labels)
 
 
 class Sampler(Component):
+    """A sampler chooses the images that the method `naive` trains on. One that has to look at them is written as a
+    selector, and used with `sampler: selector`.
+    """
+
     section: ClassVar[str] = "sampler"
 
     def draw(self, pool: Pool, count: int, rng: np.random.Generator) -> np.ndarray:
-        """`count` positions in the pool, in the order of training. They may repeat."""
+        """Return `count` positions in the pool, in the order of training. They may repeat."""
         raise NotImplementedError(f"the sampler '{self.name}' needs a draw() method")
 
 
 @register("uniform")
 class Uniform(Sampler):
+    """Shuffled passes over all that is stored. This is the naive baseline."""
+
     def draw(self, pool: Pool, count: int, rng: np.random.Generator) -> np.ndarray:
         """No image comes twice before all have come once."""
         passes = math.ceil(count / len(pool))
@@ -43,6 +51,8 @@ class Uniform(Sampler):
 
 @register("class_balanced")
 class ClassBalanced(Sampler):
+    """Draws with replacement, so that all classes are equally likely."""
+
     def draw(self, pool: Pool, count: int, rng: np.random.Generator) -> np.ndarray:
         """An image's weight is 1 / the size of its class, so that all classes are equally likely."""
         class_sizes = np.bincount(pool.labels)
@@ -51,6 +61,8 @@ class ClassBalanced(Sampler):
 
 @register("recency")
 class Recency(Sampler):
+    """Draws with replacement. The supplement gives no weights, so an image's weight is the rank of its episode."""
+
     def draw(self, pool: Pool, count: int, rng: np.random.Generator) -> np.ndarray:
         """An image's weight is the rank of its episode among those in the pool: 1 for the oldest, then 2, 3, …"""
         _, ranks_from_zero = np.unique(pool.steps, return_inverse=True)
@@ -59,6 +71,8 @@ class Recency(Sampler):
 
 @register("fifo")
 class Fifo(Sampler):
+    """The newest images, shuffled."""
+
     def draw(self, pool: Pool, count: int, rng: np.random.Generator) -> np.ndarray:
         """The newest images, shuffled. If there are too few, it starts again from the newest."""
         shuffled = rng.permutation(len(pool))

@@ -1,4 +1,8 @@
-"""Costly samplers: draw several times the images that are needed, pass them through the network, and keep the best."""
+"""Costly samplers: draw several times the images that are needed, pass them through the network, and keep the best.
+
+They score unaugmented images with the network as it stands. They work in rounds, each of which looks at a stored image
+once at most and keeps up to 50,000. The supplement is silent on both points.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -62,7 +66,8 @@ class ScoringSampler(Uniform):
 
     uses_selector: ClassVar[bool] = False
 
-    candidates: Annotated[int, Field(ge=2, le=100)] = 3  # for each image that is kept
+    candidates: Annotated[int, Field(ge=2, le=100)] = 3
+    """So many images are drawn for each one that is kept."""
 
     def keep(self, drawn: Drawn, count: int) -> np.ndarray:
         """The positions of the best `count`."""
@@ -71,6 +76,7 @@ class ScoringSampler(Uniform):
 
 class HighestScores(ScoringSampler):
     within_classes: bool = False
+    """Keep the same share of each class's candidates."""
 
     def score(self, logits: Tensor, labels: Tensor) -> Tensor:
         """From logits, N × classes, and labels, N, to N scores."""

@@ -62,7 +62,11 @@ BUDGETED_DEFAULTS = {  # the protocol of Prabhu et al. (2023)
 
 class Scalars(Settings):
     buffer_size: NonNegativeInt | Literal["all"] = 100
+    """The number of images in the buffer, over all classes. 0 is fine-tuning without replay, and `all` keeps every
+    image. `buffer_bytes` gives a limit in bytes in its place.
+    """
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """It sets the first weights, the order of the batches and every other random draw."""
 
 
 @dataclass

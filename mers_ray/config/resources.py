@@ -12,8 +12,14 @@ from mers_ray.common.settings import Settings
 
 
 class ResourceSettings(Settings):
-    cpus: PositiveInt = 1  # also its threads, which the numbers depend on; so not fitted to the machine
+    cpus: PositiveInt = 1
+    """The CPUs and threads of each run. Another number rounds differently, which can move a result as much as another
+    seed does. So it is not fitted to the machine.
+    """
     gpus: Annotated[float, Field(ge=0)] | None = None
+    """The least share of a GPU that a run gets. 0 keeps to the CPU, and 1 is the most. By default it follows from the
+    run's memory, and is at least 1/4.
+    """
 
 
 @dataclass(frozen=True)

@@ -24,43 +24,77 @@ TEST_SHARE = 0.1  # of each class, in a data set that has no test set
 
 @dataclass(frozen=True)
 class Splits:
-    """Images are an array, a tensor, or a list of images or of paths. Labels index `class_names`, or are among them.
-
-    Without `class_names`, each different label is a class. Without test images, `test_share` of each class is held out.
-    """
+    """What a data set loads."""
 
     train_images: Any
+    """An array or a tensor, N × height × width, with 1, 3 or 4 channels after N or last, or with none. Or a list of
+    such images or of Pillow's, in any sizes. Or a list of paths, which are decoded only if a run uses them. Values run
+    from 0 to 255, or from 0 to 1 if the type is not uint8. Do not normalise them.
+    """
     train_labels: Any
+    """Positions in `class_names` or the names themselves, of shape N or N × 1. One-hot rows work too."""
     test_images: Any = None
+    """Without them, `test_share` of each class is held out."""
     test_labels: Any = None
+    """In the same form as `train_labels`."""
     class_names: Sequence[str] | None = None
-    train_times: Any = None  # numbers or dates, for a `time` stream
-    validation_images: Any = None  # for corrections that are fitted
+    """Without them, each different label is a class."""
+    train_times: Any = None
+    """A number or a date for each training image, for a `time` stream."""
+    validation_images: Any = None
+    """They serve only corrections that are fitted."""
     validation_labels: Any = None
-    pretrain_classes: int = 0  # the first so many classes are no part of the stream
-    split_origin: str = ""  # a sentence for the plan, on where the split came from
-    notes: Sequence[str] = ()  # more sentences, such as on what was left out
+    """In the same form as `train_labels`."""
+    pretrain_classes: int = 0
+    """The first so many classes are no part of the stream."""
+    split_origin: str = ""
+    """A sentence on where the split came from, which the sweep prints."""
+    notes: Sequence[str] = ()
+    """More sentences to print, such as on what was left out."""
     test_share: float | None = None
+    """By default 0.1."""
 
 
 class Dataset(Component):
+    """A data set. A subclass writes `load`, and inherits all the common `data` settings."""
+
     section: ClassVar[str] = "data"
     class_count: ClassVar[int | None] = None  # if known, episodes are checked without the data
 
     episodes: PositiveInt = 10
+    """The number of episodes. Classes that are left over go to the earliest. 1 is joint training."""
     first_episode_classes: PositiveInt | None = None
+    """For a larger first episode, which counts among `episodes`. By default it gets an equal share."""
     stream: Literal["class", "data", "time"] = "class"
+    """An episode brings new classes (`class`), or an equal share of all images, shuffled by the run's seed (`data`) or
+    in the order of their timestamps (`time`). Equal times are shuffled in the same way at every seed.
+    """
     pretrain_classes: NonNegativeInt = 0
+    """Under a budget, the first so many classes are known from the start."""
     classes: PositiveInt | None = None
+    """Use only the first so many classes. They are put in order afterwards."""
     class_order: Literal["canonical", "seed"] | NonNegativeInt | PublishedOrder | tuple[int | str, ...] = "canonical"
+    """A number seeds a shuffle, and `seed` takes the run's seed for that. `{icarl: 1993}` and `{avalanche: 42}` shuffle
+    as those code bases do. A list gives class names or positions from 0, and may leave classes out. Its numbers are
+    names if one is written as in `[003, 001]`, or if all are names and some cannot be positions.
+    """
     train_per_class: PositiveInt | None = None
+    """Use only the first so many training images of each class."""
     test_per_class: PositiveInt | None = None
+    """Use only the first so many test images of each class."""
     validation: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """Hold out this share of each class's training images, and score on them in place of the test set."""
     image_size: Annotated[int, Field(ge=4, le=1024)] | None = None
+    """Scale and centre-crop the images to this side. By default they stay as they are, unless their sizes differ or
+    exceed 224 pixels. Then it is the median shorter side, 224 at most.
+    """
     crop_padding: NonNegativeInt | None = None
+    """The padding for pad-and-crop. By default it is an eighth of the side."""
     flip: bool = True
+    """Mirror images at random, in self-supervised training too."""
 
     def load(self) -> Splits:
+        """Return the images and labels. A run's id holds them, so they have to be the same each time."""
         raise NotImplementedError(f"the data set '{self.name}' needs a load() method")
 
     def is_present(self) -> bool:
@@ -68,7 +102,7 @@ class Dataset(Component):
         return True
 
     def files(self) -> Iterable[str | Path] | None:
-        """The files that `load` reads: its result is reused while they stand. None loads for every command.
+        """Return the files that `load` reads. It is then called only when they change, and not for every command.
 
         A data set whose `load` only lists image files needs none, since those files are watched anyway.
         """

@@ -1,4 +1,7 @@
-"""Caltech-UCSD Birds-200-2011 (Wah et al., 2011), with its official split."""
+"""Caltech-UCSD Birds-200-2011 (Wah et al., 2011), with its official split.
+
+The images are not cropped to the bounding boxes.
+"""
 
 from pathlib import Path
 from typing import ClassVar

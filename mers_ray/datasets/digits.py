@@ -1,4 +1,7 @@
-"""The 1,797 handwritten 8×8 digits that ship with scikit-learn (Alpaydin and Kaynak, 1998)."""
+"""The 1,797 handwritten 8×8 digits that ship with scikit-learn (Alpaydin and Kaynak, 1998).
+
+Every fourth image of a class is a test image.
+"""
 
 from pathlib import Path
 from typing import ClassVar

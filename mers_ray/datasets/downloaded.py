@@ -16,6 +16,7 @@ class Downloaded(Dataset):
     required: ClassVar[tuple[str, ...]]  # what has to be in it
 
     root: Path | None = None
+    """Your own unpacked copy. Without it, the data set is downloaded."""
 
     def download(self, parent: Path) -> None:
         raise NotImplementedError

@@ -1,4 +1,7 @@
-"""Fashion-MNIST (Xiao et al., 2017), from its four IDX files, packed or not."""
+"""Fashion-MNIST (Xiao et al., 2017), from its four IDX files, packed or not.
+
+Debian's package `dataset-fashion-mnist` is used if it is installed.
+"""
 
 import gzip
 from pathlib import Path

@@ -27,10 +27,17 @@ from mers_ray.datasets.tinyimagenet import TinyImageNet
 @register("folder")
 class Folder(Dataset):
     root: Path
-    train_folder: str | None = None  # these two are inside `root`, and may be patterns such as `train.X*`
+    """The top folder."""
+    train_folder: str | None = None
+    """The training split, inside `root`. A pattern such as `train.X*` joins several folders, and `.` says that every
+    folder in `root` is a class.
+    """
     test_folder: str | None = None
-    file_pattern: str | None = None  # such as `images/*`, where a class has masks too
+    """The test split, in the same way."""
+    file_pattern: str | None = None
+    """Read only the files whose paths end in this way, such as `images/*` where a class has masks too."""
     test_share: TestShare | None = None
+    """If there is no test set, this share of each class is held out. By default it is 0.1."""
 
     def is_present(self) -> bool:
         return self.root.exists()

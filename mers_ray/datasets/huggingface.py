@@ -51,13 +51,23 @@ class ImageCell:
 @register("huggingface")
 class HuggingFace(Dataset):
     repository: str | None = None
+    """The data set's name on the Hub."""
     configuration: str | None = None
+    """By default it is the repository's own."""
     revision: str | None = None
-    root: Path | None = None  # a Parquet file, or a folder of them
+    """Pin one, or a change on the Hub gives new runs."""
+    root: Path | None = None
+    """In place of `repository`: a Parquet file or a folder of them. A file's split is in its name or its folder's, as
+    in `data/test-00000-of-00001.parquet`.
+    """
     columns: dict[Literal["image", "label"], str] = {}  # noqa: RUF012, as pydantic copies it
+    """`{image: …, label: …}`. By default they are the only image column and the only class column."""
     train_split: str | None = None
+    """By default `train`."""
     test_split: str | None = None
+    """By default `test` if that has labels, and else `validation`."""
     test_share: TestShare | None = None
+    """If there is no test set, this share of each class is held out. By default it is 0.1."""
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:

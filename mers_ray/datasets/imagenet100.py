@@ -1,4 +1,9 @@
-"""ImageNet-100: a hundred of ImageNet-1K's classes. Papers mean different ones by that name."""
+"""ImageNet-100: a hundred of ImageNet-1K's classes. Papers mean different ones by that name.
+
+So you have to name yours, unless `root` holds exactly 100. The classes are in the order of their WordNet ids, and the
+validation images are the test set. Those may be sorted into class folders, or lie in one folder, with Kaggle's
+`LOC_val_solution.csv` or the unpacked `ILSVRC2012_devkit_t12` in `root`.
+"""
 
 from pathlib import Path
 from typing import Literal, Self
@@ -29,9 +34,15 @@ CMC_POSITIONS = (
 
 @register("imagenet100")
 class ImageNet100(Dataset):
-    root: Path  # all of ImageNet-1K, or a copy of some of its classes
+    root: Path
+    """All of ImageNet-1K, or a copy of some of its classes."""
     subset: Literal["lucir", "podnet", "cmc"] | None = None
+    """`lucir` has the classes that NumPy draws with seed 1993 (Hou et al., 2019), often called ImageNet-Subset.
+    `podnet` has the first 100, as in PODNet's `val_100.txt`. `cmc` has those of Tian et al. (2020), which are usual in
+    self-supervised learning.
+    """
     class_file: Path | None = None
+    """Use every WordNet id in this text file."""
 
     @model_validator(mode="after")
     def _has_one_list(self) -> Self:

@@ -1,4 +1,7 @@
-"""ImageNet-R (Hendrycks et al., 2021). It was made as a test set, and so has no official split."""
+"""ImageNet-R (Hendrycks et al., 2021). It was made as a test set, and so has no official split.
+
+So results from different papers may not be comparable. A copy that has `train/` and `test/` folders keeps them.
+"""
 
 import re
 from pathlib import Path
@@ -27,8 +30,13 @@ class ImageNetR(DownloadedImages):
     md5: ClassVar[str] = "a61312130a589d0ca1a8fca1f2bd3337"
 
     train_file: Path | None = None
+    """For the split and the class numbers of CODA-Prompt and Mammoth, their `imagenet-r_train.yaml`. A text file with a
+    path on each line works too.
+    """
     test_file: Path | None = None
+    """The list of test images, in the same form."""
     test_share: TestShare | None = None
+    """Without such lists, this share of each class is held out. By default it is 0.2."""
 
     @model_validator(mode="after")
     def _has_both_lists_or_none(self) -> Self:

@@ -27,16 +27,28 @@ from mers_ray.datasets.timestamps import parse_times
 
 @register("manifest")
 class Manifest(Dataset):
-    root: Path  # the file
+    root: Path
+    """The file. If the splits are in separate files, this is the training list."""
     test_file: Path | None = None
+    """The test list, with the same columns."""
     validation_file: Path | None = None
-    images: Path | None = None  # what the paths are relative to, if not their file's folder
-    test_images: Path | None = None  # the same for `test_file` alone
+    """The validation list, with the same columns."""
+    images: Path | None = None
+    """The folder that the paths start from, if it is not their file's."""
+    test_images: Path | None = None
+    """The same, for `test_file` alone."""
     columns: dict[str, PositiveInt | str | None] = {}  # noqa: RUF012, as pydantic copies it
+    """The header of `path`, `label`, `split` or `timestamp`, or its number from 1. `null` says that the file has no
+    such column.
+    """
     exact_labels: bool = False
+    """Accept labels such as `Cat` and `cat` as two classes."""
     test_share: TestShare | None = None
+    """If the file has no split, this share of each class is held out, chosen by file name. By default it is 0.1."""
     encoding: str = "utf-8-sig"
+    """The file's encoding, such as `cp1252`. The default is UTF-8."""
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    """The order of day, month and year, if two orders fit the whole column."""
 
     @field_validator("encoding")
     @classmethod

@@ -1,4 +1,10 @@
-"""A NumPy `.npz` file, as MedMNIST and Keras have them."""
+"""A NumPy `.npz` file, as MedMNIST and Keras have them.
+
+It reads `train_images`, `train_labels`, `test_images` and `test_labels`, or Keras's `x_train` and so on, or `images`
+and `labels` alone. The `val_` arrays serve fitted corrections, and an array `class_names` names the classes. The arrays
+may have any shape and type that `mers_ray.Splits` takes, and have to fit in memory once. Volumes are refused, and so
+are images with several labels, such as ChestMNIST's.
+"""
 
 from pathlib import Path
 from typing import Literal
@@ -34,8 +40,13 @@ USUAL_NAMES: dict[Role, tuple[str, ...]] = {  # in lower case
 @register("npz")
 class Npz(Dataset):
     root: Path
+    """The file."""
     arrays: dict[Role, str] = {}  # noqa: RUF012, as pydantic copies it
+    """For other names, as in `{train_images: trainX, train_labels: trainY}`, and likewise with `test_` and
+    `validation_`.
+    """
     test_share: TestShare | None = None
+    """If there is no test set, this share of each class is held out. By default it is 0.1."""
 
     def is_present(self) -> bool:
         return self.root.exists()

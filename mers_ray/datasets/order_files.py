@@ -21,6 +21,9 @@ SPLIT_ORIGIN = "The split and the order are from the authors' order files."
 
 class OrderFiles(Dataset):
     root: Path
+    """The folder with `data/` and `order_files/`. Order files in HDF5 need `pip install h5py`. The text lists of
+    BudgetCL's scripts work too.
+    """
     episodes: PositiveInt = 20
 
     def is_present(self) -> bool:

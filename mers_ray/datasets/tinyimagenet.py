@@ -1,4 +1,7 @@
-"""TinyImageNet (Le and Yang, 2015). Its test images have no labels, so its validation images stand in."""
+"""TinyImageNet (Le and Yang, 2015). Its test images have no labels, so its validation images stand in.
+
+It reads the official layout, also with `val/` sorted into classes.
+"""
 
 from pathlib import Path
 from typing import ClassVar

@@ -16,14 +16,24 @@ from mers_ray.training.networks import Classifier
 
 
 class SslSettings(Settings):
-    """What all self-supervised embeddings have in common. The defaults are solo-learn's CIFAR recipe."""
+    """How self-supervised embeddings are trained: with LARS and a clipped trust ratio, warm-up and cosine decay.
+
+    The MERS paper adapts solo-learn and gives no settings, so the defaults are solo-learn's for CIFAR. To keep a step's
+    shapes fixed, colour jitter has one order (brightness, contrast, saturation, hue), and crops are bilinear.
+    """
 
     epochs: PositiveInt = 1000
+    """Passes over the episode's images."""
     batch_size: Annotated[int, Field(ge=2)] = 256
+    """Images in each step. Each gives two views."""
     warmup_epochs: NonNegativeInt | None = None
+    """By default 10, or a tenth of a shorter training."""
     momentum: Annotated[float, Field(gt=0, lt=1)] = 0.9
+    """The momentum of LARS."""
     trust: PositiveFloat = 0.02
+    """The trust coefficient of LARS."""
     weight_decay: NonNegativeFloat = 1e-4
+    """The weight decay of LARS."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +48,7 @@ class Training:
 
 @dataclass
 class EmbeddingContext:
-    """Holds only what the embedding `needs`, so that its stored result cannot depend on anything else."""
+    """It holds only what the embedding `needs`, so that a stored result cannot depend on anything else."""
 
     given: dict[str, Any] = field(default_factory=dict)
     checkpointer: Checkpointer = field(default_factory=Checkpointer)
@@ -46,15 +56,17 @@ class EmbeddingContext:
 
     @property
     def classifier(self) -> Classifier:
+        """The run's classifier after the episode, in eval mode."""
         return self._get("classifier")
 
     @property
     def seed(self) -> int:
-        """Derived from the run's seed and the episode."""
+        """A seed that is derived from the run's seed and the episode."""
         return self._get("seed")
 
     @property
     def training(self) -> Training:
+        """The run's `model` and `ssl` settings."""
         return self._get("training")
 
     def features(self, network: nn.Module, images: Tensor, batch_size: int | None = None) -> Tensor:
@@ -69,16 +81,23 @@ class EmbeddingContext:
 
 
 class Embedding(Component):
-    """Unless it needs the classifier, it is computed once for an episode's images and shared by all runs."""
+    """An embedding turns an episode's images into vectors, which a selector compares.
+
+    It is computed once and shared by all runs with the same images, unless it `needs` more.
+    """
 
     section: ClassVar[str] = "embeddings"
     needs: ClassVar[tuple[Literal["classifier", "seed", "training"], ...]] = ()
-    each_image_alone: ClassVar[bool] = False  # then images that stream from disk may come a part at a time
+    """What it may read from the context. With `"seed"`, a result is stored for each seed. With `"training"`, one is
+    stored for each model and `ssl` setting. With `"classifier"`, it is computed in each run.
+    """
+    each_image_alone: ClassVar[bool] = False
+    """Set it if a vector depends on its own image only. Images that stream from disk then come a part at a time."""
 
     def embed(self, images: Tensor, context: EmbeddingContext) -> Tensor:
-        """One vector for each of the episode's training images, which are uint8, N × H × W × C."""
+        """Return one vector for each of the episode's training images, which are uint8, N × H × W × C."""
         raise NotImplementedError(f"the embedding '{self.name}' needs an embed() method")
 
     def cost(self, example: Tensor, count: int, training: Training) -> int:
-        """For `equal_compute`: the FLOPs of `embed` for `count` images like `example`, without doing it."""
+        """For `equal_compute`: return the FLOPs of `embed` for `count` images like `example`, without doing it."""
         raise NotImplementedError(f"the embedding '{self.name}' needs a cost() method")

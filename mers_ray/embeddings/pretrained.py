@@ -39,7 +39,10 @@ class Preprocess(nn.Module):
 class Pretrained(Embedding):
     each_image_alone = True
 
-    image_size: PositiveInt | None = None  # smaller than the network's own is faster
+    image_size: PositiveInt | None = None
+    """The whole image is scaled bicubically to this side. By default it is the network's own, which is 224 for
+    `dinov2`. A smaller one is faster.
+    """
 
     def network(self) -> nn.Module:
         """From images in [0, 1] to vectors."""
@@ -96,6 +99,7 @@ class DinoV2(Pretrained):
     """
 
     size: Literal["small", "base", "large", "giant"] = "small"
+    """The MERS paper does not say which model it uses."""
 
     def network(self) -> nn.Module:
         from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD

@@ -26,21 +26,32 @@ REFERENCE_BATCH = 256
 
 
 class SelfSupervised(Embedding):
-    """A subclass gives the projector and the loss. The embedding is the backbone's output."""
+    """The run's architecture, trained from scratch on the episode's images. The embedding is its backbone's output.
+
+    A subclass gives the projector and the loss.
+    """
 
     needs = ("seed", "training")
 
-    lr: PositiveFloat = 0.4  # at batch 256; it scales with the batch
+    lr: PositiveFloat = 0.4
+    """The learning rate at batch 256. It scales with the batch."""
     crop_scale: AreaShare = 0.08
+    """The smallest share of the image's area in a view."""
     jitter: Jitter = (0.8, 0.8, 0.8, 0.2)
+    """How far brightness, contrast, saturation and hue may change, in 80% of the views."""
     grey: Probability = 0.2
+    """The probability that a view is made grey."""
     blur: Probability = 0.5
+    """The probability that a view is blurred."""
     solarize: Probability = 0.0
+    """The probability that a view is solarised."""
 
     def projector(self, width: int) -> nn.Module:
+        """Return the layers between the backbone's `width` features and the loss."""
         raise NotImplementedError(f"the embedding '{self.name}' needs a projector() method")
 
     def loss(self, first: Tensor, second: Tensor) -> Tensor:
+        """Return the loss, given the projections of the first and the second view of each image."""
         raise NotImplementedError(f"the embedding '{self.name}' needs a loss() method")
 
     def embed(self, images: Tensor, context: EmbeddingContext) -> Tensor:

@@ -20,8 +20,11 @@ from mers_ray.embeddings.self_supervised import SelfSupervised
 @register("simclr")
 class SimClr(SelfSupervised):
     temperature: PositiveFloat = 0.2
+    """τ in the loss."""
     hidden_size: PositiveInt = 2048
+    """The width of the projector's hidden layers."""
     output_size: PositiveInt = 256
+    """The width of the projector's output."""
 
     def projector(self, width: int) -> nn.Module:
         hidden = self.hidden_size

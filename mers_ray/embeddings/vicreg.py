@@ -30,10 +30,15 @@ class VicReg(SelfSupervised):
     solarize: Probability = 0.1
 
     invariance: NonNegativeFloat = 25.0
+    """The weight of the squared error between the views."""
     variance: NonNegativeFloat = 25.0
+    """The weight of the sum of the two variance terms."""
     covariance: NonNegativeFloat = 1.0
+    """The weight of the sum of the two covariance terms."""
     hidden_size: PositiveInt = 2048
+    """The width of the projector's hidden layers."""
     output_size: PositiveInt = 2048
+    """The width of the projector's output."""
 
     def projector(self, width: int) -> nn.Module:
         hidden = self.hidden_size

@@ -9,13 +9,15 @@ from mers_ray.common.registry import Component, register
 
 
 class BufferPolicy(Component):
+    """A buffer policy shares the buffer's places among the classes."""
+
     section: ClassVar[str] = "buffer_policy"
 
     def quotas(self, capacity: int, sizes: np.ndarray, arrivals: np.ndarray) -> Sequence[int] | np.ndarray:
-        """The places for each class so far, at most `capacity` in all.
+        """Return the places for each class so far, at most `capacity` in all.
 
-        `sizes` has each class's number of training images, and `arrivals` the episode in which it first came.
-        An image that has left the buffer is gone, so a quota that grows is filled only from new images.
+        `sizes` has each class's number of training images, and `arrivals` the episode in which it first came. An image
+        that has left the buffer is gone, so a quota that grows is filled only from new images.
         """
         raise NotImplementedError(f"the buffer policy '{self.name}' needs a quotas() method")
 
@@ -45,4 +47,11 @@ class Balanced(BufferPolicy):
 
 @register("reservoir")
 class ReservoirPolicy(BufferPolicy):
-    """No quotas and no selector: the buffer is a uniform sample of all images so far. See `training/reservoir.py`."""
+    """The buffer is a uniform sample of all images so far, so there are no quotas and no selector.
+
+    The n-th image to arrive takes a random place with probability size / n (`training/reservoir.py`). It can be
+    replayed from the next step on, so a method's own loss is used from the run's second step. With several epochs, an
+    image arrives once, in the first. `derpp` stores the logits that an image had in that step, and cannot have a
+    reservoir under a budget. `icarl`, `gdumb` and `naive` draw no replay batches, and see the reservoir only between
+    episodes.
+    """

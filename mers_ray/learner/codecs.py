@@ -17,26 +17,29 @@ Quality = Annotated[int, Field(ge=0, le=100)]
 
 
 class Codec(Component):
-    """Both methods have to give the same result each time. Images are uint8, height × width × channels."""
+    """How an exemplar is stored. Both methods have to give the same result each time."""
 
     section: ClassVar[str] = "codec"
 
-    # Whether an episode's own images are trained on as the codec leaves them, once there are exemplars to replay.
-    # Otherwise the network can learn that artefacts mean an old class.
     incoming: bool = False
+    """From the second episode on, also train on the new images as the codec leaves them. Otherwise a network can learn
+    that artefacts mean an old class.
+    """
 
     def encode(self, image: np.ndarray) -> bytes:
+        """Return the bytes to store for an image, which is uint8, height × width × channels."""
         raise NotImplementedError(f"the codec '{self.name}' needs an encode() method")
 
     def decode(self, stored: bytes, shape: tuple[int, ...]) -> np.ndarray:
-        """An image of this shape, which is that of the one that was encoded."""
+        """Return the image that these bytes stand for. `shape` is that of the one that was encoded."""
         raise NotImplementedError(f"the codec '{self.name}' needs a decode() method")
 
 
 class Shrinking(Codec):
-    """With `side`, the image is stored with its shorter side at that length, and enlarged again for replay."""
+    """A codec that can also store an image at a smaller size."""
 
     side: PositiveInt | Literal["full"] = "full"
+    """Store the image with its shorter side at so many pixels, and enlarge it again for replay."""
 
     def pack(self, picture: Image.Image) -> bytes:
         raise NotImplementedError
@@ -72,7 +75,10 @@ class Raw(Shrinking):
 
 @register("webp")
 class WebP(Shrinking):
+    """A lossy WebP file, written by Pillow."""
+
     quality: Quality = 75
+    """From 0 to 100."""
 
     def pack(self, picture: Image.Image) -> bytes:
         return _saved(picture, "WEBP", quality=self.quality, method=6)  # the slowest method gives the smallest file
@@ -80,7 +86,10 @@ class WebP(Shrinking):
 
 @register("jpeg")
 class Jpeg(Shrinking):
+    """A JPEG file, written by Pillow."""
+
     quality: Quality = 75
+    """From 0 to 100."""
 
     def pack(self, picture: Image.Image) -> bytes:
         return _saved(picture, "JPEG", quality=self.quality, optimize=True)

@@ -32,45 +32,75 @@ class Method(Stateful):
             end_episode
             predict, on the test images
 
-    Whatever it has to remember goes into `self.state`.
+    Whatever it has to remember goes into `self.state`. In the hooks around an episode, the network is in eval mode,
+    gradients are on, and torch's and NumPy's global generators are seeded. Their passes through a network count in
+    `train_flops`, but not against a budget.
+
+    `network(images)` gives logits, with −1e9 for the classes that have not arrived. `network.seen` marks those that
+    have. `network.backbone` gives `network.backbone.width` features, and `network.head` is a linear layer for all
+    classes. `network.backbone.freeze()` also fixes BatchNorm's statistics.
+
+    Methods that have only a loss share their first episode with each other. One with a hook that can change that
+    episode shares it only among its own runs.
     """
 
     section: ClassVar[str] = "method"
     default_lr: ClassVar[float] = 0.1
-    uses_buffer: ClassVar[bool] = True  # if not, its runs have no buffer and no selector
-    needs_replay: ClassVar[bool] = True  # with an empty buffer, plain cross-entropy takes the place of `loss`
-    plain_first_episode: ClassVar[bool] = True  # and so it does in the first episode
-    admits_new_classes: ClassVar[bool] = False  # new classes enter the buffer, at random, as an episode starts
-    stores_logits: ClassVar[bool] = False  # the buffer keeps each exemplar's logits from when it entered
-    selects_before_training: ClassVar[bool] = False  # the buffer is filled as an episode starts, and not at its end
+    """The learning rate if the sweep sets none."""
+    uses_buffer: ClassVar[bool] = True
+    """If False, its runs have no buffer and no selector, whatever the sweep says, and `step.replay` is empty."""
+    needs_replay: ClassVar[bool] = True
+    """With an empty buffer, plain cross-entropy takes the place of `loss`. If False, `loss` is called then too, with an
+    empty `step.replay`.
+    """
+    plain_first_episode: ClassVar[bool] = True
+    """The first episode uses plain cross-entropy, unless a reservoir has something to replay. If False, `loss` is
+    always called, and `step.replay` may be empty.
+    """
+    admits_new_classes: ClassVar[bool] = False
+    """If True, new classes enter the buffer at random as their episode starts, as in ER-ACE."""
+    stores_logits: ClassVar[bool] = False
+    """If True, a replay batch has `stored_logits`, from when each exemplar entered the buffer."""
+    selects_before_training: ClassVar[bool] = False
+    """If True, the buffer is filled as an episode starts, as in GDumb."""
     default_selector: ClassVar[str | None] = None
-    ignores: ClassVar[tuple[str, ...]] = ()  # the settings under `train` that it never reads
-    add_on_sections: ClassVar[tuple[str, ...]] = ("distillation", "correction")  # that a run may put around it
+    """The selector if the sweep sets none."""
+    ignores: ClassVar[tuple[str, ...]] = ()
+    """The settings under `train` that it never reads. Varying them then makes no needless runs."""
+    add_on_sections: ClassVar[tuple[str, ...]] = ("distillation", "correction")
+    """Which of these two a sweep may put around it."""
 
     def setup(self, network: Classifier) -> None:
-        """Once for each run, under its seed. Put the method's modules and parameters into `self.state` here."""
+        """Called once, under the run's seed. Put modules into `self.state` here, or change the network's layers."""
 
     def begin_episode(self, episode: Episode) -> None:
-        """Before the episode's first step. The network's logits already include the new classes."""
+        """Called before the episode's first step. It may update a teacher, freeze weights, or reset the network."""
 
     def replay_draws(self, replay_batch_size: int) -> tuple[int, ...]:
-        """The sizes of the independent draws from the buffer that a step needs."""
+        """Return the sizes of the replay batches that a step needs. Each is drawn independently."""
         return (replay_batch_size,)
 
     def loss(self, step: Step) -> Tensor:
+        """Return the loss of one step."""
         raise NotImplementedError(f"the method '{self.name}' needs a loss() method")
 
     def after_step(self, step: Step) -> None:
-        """After the optimiser's step, without gradients. It is part of the CUDA graph, as `loss` is."""
+        """Called after the optimiser's step, without gradients. It is part of the CUDA graph, as `loss` is."""
 
     def after_training(self, episode: Episode) -> None:
-        """After the episode's last step, and before the selector looks at the network."""
+        """Called after the episode's last step, and before the selector looks at the network."""
 
     def end_episode(self, episode: Episode) -> None:
-        """After the buffer has been filled, and before the evaluation."""
+        """Called after the buffer has been filled, and before the evaluation.
+
+        If a method has this hook, the last episode is followed by a selection too.
+        """
 
     def predict(self, network: Classifier, images: Tensor) -> Tensor:
-        """A score for each image and class, N × classes, in eval mode. The highest is the prediction."""
+        """Return a score for each image and class, N × classes. The highest is the prediction.
+
+        It runs in eval mode and without gradients. The scores of classes that have not arrived are ignored.
+        """
         return network(images)
 
     # The rest is for methods that are put together from other components, or that choose their own batches.

@@ -7,6 +7,8 @@ independent draws from the buffer:
 
 α is `logit_weight` and β is `label_weight`. Logits are images × classes. An exemplar's are stored when it enters
 the buffer, and its MSE is a mean over the classes that had been seen by then.
+
+An exemplar that is selected again keeps its stored logits.
 """
 
 from typing import ClassVar
@@ -27,7 +29,9 @@ class DerPlusPlus(Method):
     stores_logits: ClassVar[bool] = True
 
     logit_weight: NonNegativeFloat = 0.1
+    """α in the loss."""
     label_weight: NonNegativeFloat = 0.5
+    """β in the loss."""
 
     def replay_draws(self, replay_batch_size: int) -> tuple[int, ...]:
         return replay_batch_size, replay_batch_size

@@ -6,6 +6,9 @@ images compete only among their own classes, so that they do not push the old cl
     loss = (CE(incoming, over the classes in that batch) + CE(replay, over all classes seen)) / 2
 
 Each batch's logits are images × classes.
+
+Only the replay loss sets new classes against old ones, and the MERS paper does not say how they get into the buffer. We
+let them enter with a random quota as their episode starts. The selector's choice replaces that at the end.
 """
 
 from typing import ClassVar
@@ -22,7 +25,6 @@ from mers_ray.training.networks import keep_classes
 @register("er_ace")
 class ErAce(Method):
     default_lr: ClassVar[float] = 0.01
-    # Only the replay loss sets new classes against old ones, so they have to be in the buffer.
     admits_new_classes: ClassVar[bool] = True
 
     def loss(self, step: Step) -> Tensor:

@@ -8,6 +8,9 @@ own, let D(δ) be the mean of KL(p(x; θ) ‖ p(x; θ + δ)) over the images x t
     loss = ER-ACE's + weight × D(δ), with δ and p(x; θ) held fixed
 
 The random start is needed since D has no gradient at 0. With fewer than two right images, nothing is added.
+
+An episode has one direction for its random starts. STAR's passes are fp32 in any precision, and leave BatchNorm's
+statistics alone.
 """
 
 from dataclasses import replace
@@ -25,9 +28,12 @@ from mers_ray.training.networks import Classifier, without_bf16
 
 @register("er_ace_star")
 class ErAceStar(ErAce):
-    weight: NonNegativeFloat = 0.005  # half of Mammoth's λ, since it sums the two losses that ER-ACE averages here
-    radius: PositiveFloat = 0.05  # γ
-    start: PositiveFloat = 1e-3  # well above fp32's rounding, and well below the radius
+    weight: NonNegativeFloat = 0.005
+    """It is half of Mammoth's λ, since Mammoth sums the two losses that our ER-ACE averages."""
+    radius: PositiveFloat = 0.05
+    """The paper's γ: the length of the change, as a share of the matrix's norm."""
+    start: PositiveFloat = 1e-3
+    """The length of the random start, likewise. Mammoth's 1e-20 is lost to rounding."""
 
     def begin_episode(self, episode: Episode) -> None:
         """A step draws nothing, so an episode has one direction for its random starts."""

@@ -6,6 +6,8 @@ al. (2018), "Progress & Compress". With θ* the weights after the episode before
     loss = CE(incoming) + weight × Σ F (θ − θ*)²
 
 After each episode, F becomes decay × F + the mean over the episode's batches of the squared gradient, in eval mode.
+
+Those batches are shuffled and not augmented.
 """
 
 from collections.abc import Iterable
@@ -29,7 +31,9 @@ class ElasticWeightConsolidation(Method):
     ignores = ("joint_batch",)
 
     weight: NonNegativeFloat = 1.0
+    """The weight of the penalty."""
     decay: Annotated[float, Field(ge=0, le=1)] = 0.9
+    """How much of F is carried on to the next episode."""
 
     def loss(self, step: Step) -> Tensor:
         (logits,) = step.logits(step.incoming)

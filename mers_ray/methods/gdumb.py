@@ -2,6 +2,9 @@
 
 Prabhu, Torr and Dokania (2020), "GDumb: A Simple Approach that Questions Our Progress in Continual Learning". An
 epoch has as many steps as with the other methods, so it is several shuffled passes over a small buffer.
+
+The fresh network has the run's first weights, and there is no CutMix. It selects before it trains, so a selector that
+looks at the classifier gets the previous episode's, and in the first episode an untrained one.
 """
 
 from typing import ClassVar

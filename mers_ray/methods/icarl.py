@@ -7,6 +7,9 @@ those of the network as the episode before left it:
     loss     = the mean over the images of Σ over the classes seen of BCE(sigmoid(s_c), target_c)
 
 The sum over the classes is the paper's. Its code takes the mean over all 100, so its rate of 2 is 0.02 here.
+
+A weight decay of 1e-5 there is likewise 1e-3 here. An epoch is a pass over the episode's images and the exemplars
+together. The class means include mirror images, unless `data.flip` is off. The buffer needs a place for every class.
 """
 
 from typing import ClassVar

@@ -20,10 +20,16 @@ from mers_ray.training.settings import TrainSettings
 
 @dataclass(frozen=True)
 class Batch:
-    images: Tensor  # N × channels × height × width, in [0, 1]. In a step they are augmented
-    labels: Tensor  # N. Classes are numbered in their order of arrival
-    stored_logits: Tensor | None = None  # of replayed images, if the method has `stores_logits`
-    is_new: Tensor | None = None  # in a step: whether each image arrived in this episode
+    """N images with their labels."""
+
+    images: Tensor
+    """N × channels × height × width, in [0, 1]. In a step they are augmented."""
+    labels: Tensor
+    """Classes are numbered in their order of arrival."""
+    stored_logits: Tensor | None = None
+    """A replay batch has them if the method has `stores_logits`."""
+    is_new: Tensor | None = None
+    """In a step: whether each image arrived in this episode."""
 
 
 class Outputs(NamedTuple):
@@ -33,16 +39,25 @@ class Outputs(NamedTuple):
 
 @dataclass(frozen=True)
 class Step:
+    """What a method gets in one SGD step."""
+
     network: Classifier
+    """The classifier."""
     incoming: Batch
-    replay: tuple[Batch, ...]  # one for each of the method's `replay_draws`. Empty if there is nothing to replay
+    """The batch of the episode's own images."""
+    replay: tuple[Batch, ...]
+    """One batch for each of the method's `replay_draws`. It is empty if there is nothing to replay."""
     lr: Tensor
+    """This step's learning rate."""
     replay_batch_size: int
     joint_batch: bool = True
     passes: list[tuple[Batch, Outputs]] = field(default_factory=list)  # what `outputs` has computed in this step
 
     def outputs(self, *batches: Batch) -> tuple[Outputs, ...]:
-        """One forward pass for all batches or, without `joint_batch`, one with its own statistics for each."""
+        """Return the `features` and `logits` of each batch.
+
+        All batches share one forward pass. Without `train.joint_batch`, each has a pass with its own statistics.
+        """
         if self.joint_batch and len(batches) > 1:
             joint = self._forward(torch.cat([batch.images for batch in batches]))
             sizes = [len(batch.labels) for batch in batches]
@@ -53,6 +68,7 @@ class Step:
         return outputs
 
     def logits(self, *batches: Batch) -> tuple[Tensor, ...]:
+        """Return only the logits of that pass. Those of classes that have not arrived are −1e9."""
         return tuple(outputs.logits for outputs in self.outputs(*batches))
 
     def _forward(self, images: Tensor) -> Outputs:
@@ -62,10 +78,12 @@ class Step:
 
 @dataclass(frozen=True)
 class Episode:
-    """For the hooks around an episode. Its images and the buffer's are all that a method may look at."""
+    """What the hooks around an episode get. Its images and the buffer's are all that a method may look at."""
 
-    index: int  # from 0
+    index: int
+    """The episode's number, from 0."""
     network: Classifier
+    """The classifier."""
     train: TrainSettings
     seed: int
     # The built-in methods need these too.
@@ -80,15 +98,15 @@ class Episode:
 
     @property
     def new_classes(self) -> range:
-        """Those that arrive for the first time. Every class with a lower number is an old one."""
+        """The classes that arrive for the first time. Every class with a lower number is an old one."""
         return self.scenario.classes(self.index)
 
     def batches(self, size: int | None = None) -> Iterator[Batch]:
-        """The episode's training images, class by class and not augmented."""
+        """Yield the episode's training images in batches of `size`, class by class and not augmented."""
         return self.batches_of(self.scenario.train_indices(self.index), size)
 
     def exemplars(self, size: int | None = None) -> Iterator[Batch]:
-        """The buffer's images, likewise. In `end_episode`, they include those that have just been selected."""
+        """Yield the buffer's images likewise. In `end_episode`, they include those that have just been selected."""
         return self._batches(self.exemplar_pixels, self.buffered, size)
 
     def batches_of(self, indices: np.ndarray, size: int | None) -> Iterator[Batch]:

@@ -26,7 +26,9 @@ class LearningWithoutForgetting(Method):
     add_on_sections = ("correction",)
 
     temperature: PositiveFloat = 2.0
+    """Both networks' logits are divided by this."""
     weight: NonNegativeFloat = 1.0
+    """The weight of the KL divergence."""
 
     def setup(self, network: Classifier) -> None:
         self.state.teacher = frozen_copy(network)

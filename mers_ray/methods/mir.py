@@ -7,6 +7,8 @@ exemplars from the buffer, and tries out an update of the weights θ:
     interference(x) = CE(x; θ') − CE(x; θ)           one number for each candidate
 
 The `replay_batch_size` candidates with the most interference are replayed as in ER, and θ' is thrown away.
+
+We score the candidates in eval mode, and the trial update leaves BatchNorm's statistics alone.
 """
 
 import torch
@@ -25,6 +27,7 @@ from mers_ray.training.inference import evaluating
 @register("mir")
 class Mir(Method):
     candidates: PositiveInt = 50
+    """So many exemplars are scored in each step."""
 
     def replay_draws(self, replay_batch_size: int) -> tuple[int, ...]:
         if replay_batch_size > self.candidates:

@@ -11,12 +11,20 @@ DOLLARS = ("compute_dollars", "storage_dollars")
 
 
 class Prices(Settings):
-    """The defaults are those of Table 3 in the supplement of Prabhu et al. (2023)."""
+    """The prices turn a run's FLOPs and bytes into dollars. Changing them computes no run again.
+
+    The defaults are those of Table 3 in the supplement of Prabhu et al. (2023). Our bytes are decoded pixels unless the
+    run has a codec, and so they are more than the JPEG files that the supplement counts.
+    """
 
     gpu_hour: NonNegativeFloat = 3.0
+    """Dollars for an hour of a GPU."""
     gb_month: NonNegativeFloat = 0.02
-    tflops: PositiveFloat = 7.0  # that the GPU sustains. The table's $35 for 8,000 iterations implies this
+    """Dollars for storing a GB for a month."""
+    tflops: PositiveFloat = 7.0
+    """The TFLOP/s that the GPU sustains. With 7, ResNet-50 on ImageNet2K costs the 35 dollars of that table."""
     months: NonNegativeFloat = 1.0
+    """How long the buffer is kept."""
 
     def dollars(self, metrics: Mapping[str, Any]) -> dict[str, Any]:
         """For one run's numbers, or for columns of them."""

@@ -39,48 +39,64 @@ class Exemplars:
 
 @dataclass(frozen=True)
 class Candidates:
-    """The n images of one class."""
+    """What a selector knows about the n images of one class.
+
+    The classifier's outputs are those after the episode, in eval mode and on plain images. Its backbone gives D
+    features.
+    """
 
     size: int
-    spaces: dict[str, Space]  # by embedding
-    episode: dict[str, Space]  # the same embeddings, of the candidates of all classes
+    """The number of images, n."""
+    spaces: dict[str, Space]
+    """Each embedding by its name, with `vectors`, `distances(rows)`, `median_distance` and
+    `mean_neighbour_distance(k)`.
+    """
+    episode: dict[str, Space]
+    """The same, for the images of all the episode's classes."""
     rng: np.random.Generator
-    scores: Tensor | None = None  # from the selector's `score_images`
+    """A NumPy generator for this seed, episode and class."""
+    scores: Tensor | None = None
+    """What the selector's `score_images` returned."""
     first_draw: Sequence[int] | None = None  # what the method has kept of this class during the episode
-    used: dict[str, float] = field(default_factory=dict)  # values put here are recorded with the run
-    label: int = 0  # classes are numbered in their order of arrival
-    episode_labels: Tensor | None = None  # the class of each row of `episode`
+    used: dict[str, float] = field(default_factory=dict)
+    """Numbers that you put here are recorded with the run, and go to MLflow."""
+    label: int = 0
+    """The class. Classes are numbered in their order of arrival."""
+    episode_labels: Tensor | None = None
+    """The class of each row of `episode`."""
     outputs: ClassifierOutputs | None = None
     exemplars: Exemplars | None = None
 
     @property
     def features(self) -> Tensor:
-        """The unit-length embeddings side by side, one row for each image."""
+        """The run's embeddings side by side, each of unit length: a float64 tensor with a row for each image, on the
+        GPU if there is one.
+        """
         return torch.cat([space.vectors for space in self.spaces.values()], dim=1)
 
     @property
     def logits(self) -> Tensor:
-        """n × classes seen."""
+        """n × classes seen. It needs `"logits"`."""
         return self._logits_for("logits")
 
     @property
     def losses(self) -> Tensor:
-        """Each image's cross-entropy."""
+        """Each image's cross-entropy. It needs `"losses"`."""
         logits = self._logits_for("losses")
         return cross_entropy(logits, self._labels(logits), reduction="none")
 
     @property
     def gradients(self) -> Tensor:
-        """Of each image's cross-entropy by a linear head's weights and bias: n × (classes seen × (D + 1)).
+        """The gradient of each image's cross-entropy by a linear head. It needs `"gradients"`.
 
-        That is the outer product of softmax(logits) − one_hot(label) with the features and a 1.
+        The shape is n × (classes seen × (D + 1)): a row has, for each class in turn, its D weights and its bias.
         """
         errors, inputs = self.gradient_factors
         return (errors[:, :, None] * inputs[:, None, :]).flatten(1)
 
     @property
     def gradient_factors(self) -> tuple[Tensor, Tensor]:
-        """The two sides of that product: n × classes seen, and n × (D + 1)."""
+        """A gradient is the outer product of these: softmax(logits) − one_hot(label), and the features with a 1."""
         logits = self._logits_for("gradients")
         errors = logits.softmax(dim=1) - one_hot(self._labels(logits), logits.shape[1])
         inputs = pad(self._outputs_for("gradients").features.double(), (0, 1), value=1)
@@ -88,13 +104,16 @@ class Candidates:
 
     @property
     def buffer(self) -> Exemplars:
+        """The m exemplars from before this selection, with `labels` and unit-length `features`, m × D. It needs
+        `"buffer"`.
+        """
         self._outputs_for("buffer")
         assert self.exemplars is not None
         return self.exemplars
 
     @property
     def classifier_features(self) -> Tensor:
-        """n × D, in the form of `buffer.features`, whatever the run's embeddings are."""
+        """n × D and of unit length, to compare with `buffer.features`. It needs `"buffer"` too."""
         return normalize(self._outputs_for("buffer").features.double(), dim=1)
 
     def _outputs_for(self, need: Need) -> ClassifierOutputs:
@@ -112,26 +131,42 @@ class Candidates:
 
 
 class Selector(Stateful):
-    """It ranks one class at a time, in the order of arrival. What it has to remember goes into `self.state`."""
+    """A selector ranks the images of one class at a time, in the classes' order of arrival.
+
+    What it has to remember goes into `self.state`, which takes tensors, NumPy arrays, numbers and text, also in plain
+    lists, tuples and dicts. A global variable would be shared between runs, and gives wrong numbers.
+    """
 
     section: ClassVar[str] = "selector"
     uses_embeddings: ClassVar[bool] = True
-    needs: ClassVar[tuple[Need, ...]] = ()  # each is computed only if it is listed here, and counts in the run's cost
-    ranks_old_classes: ClassVar[bool] = False  # then it also ranks each old class's exemplars, after every episode
+    """Set it to False if it needs none."""
+    needs: ClassVar[tuple[Need, ...]] = ()
+    """Any of `"logits"`, `"losses"`, `"gradients"` and `"buffer"`. Each is computed only if it is listed here, and
+    counts in `select_flops`. As a budgeted sampler, a selector cannot have the buffer, and `episode` holds the one
+    class.
+    """
+    ranks_old_classes: ClassVar[bool] = False
+    """If True, `rank` is also called for each old class after every episode, with that class's exemplars and its new
+    quota. The exemplars then count among the episode's images for every embedding. So a self-supervised one is trained
+    on them too, and from the second episode on it cannot be shared between runs.
+    """
 
     def setup(self) -> None:
-        """Once for each run. Give `self.state` its first values here."""
+        """Called once for each run. Give `self.state` its first values here."""
 
     def rank(self, candidates: Candidates, budget: int) -> Ranking:
-        """`budget` distinct indices, best first: a shrinking buffer keeps the head. 1 ≤ budget ≤ size."""
+        """Return `budget` distinct indices, best first, where 1 ≤ `budget` ≤ `candidates.size`.
+
+        The order matters, since a class whose quota shrinks keeps the head of its ranking.
+        """
         raise NotImplementedError(f"the selector '{self.name}' needs a rank() method")
 
     def score_images(
         self, images: Tensor, classify: Callable[[Tensor], Tensor], rng: np.random.Generator
     ) -> Tensor | None:
-        """For a selector that has to see the images: a score for each uint8 image. They may come in parts.
+        """For a selector that has to see the images: return a score for each uint8 image. They may come in parts.
 
-        `classify` maps such images to logits. This runs with the trial, and `rank` in the shared actor.
+        `classify` maps such images to logits. `selectors/rainbow.py` is an example.
         """
         return None
 

@@ -39,6 +39,10 @@ class CoverageSelector(Selector):
     """With more than one embedding, a coverage selector is MERS."""
 
     alpha: PerEmbedding[Alpha] = "density"
+    """The weight α of each embedding. `density` is Eq. 5, `knn_density` is Eq. 4 alone, `density_mean` is Eq. 5 with
+    means for medians, and `uniform` is 1. `balanced` is not in the paper: it is 1 / the mean ball size or kernel mass,
+    which gives each embedding an equal say. Once one embedding's α is a number, the others default to 1.
+    """
 
     def setting(self, field: str, embedding: str) -> Any:
         """One embedding's value of a setting, which is either one value for all or a dict by embedding."""

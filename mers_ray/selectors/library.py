@@ -34,11 +34,14 @@ def select(
 ) -> Any:
     """Rank the points of one class, and return the best `min(budget, n)` indices, best first.
 
-    `embeddings` maps names to n × d arrays or tensors; a lone array is named `model`. Tensors are worked
-    on where they lie and give a tensor, and arrays give an array. `episode` has the same embeddings of all
-    the episode's classes, for `sigma="episode"`; without it the class stands in. `seed` breaks ties.
-    `scores` are each point's uncertainty, for `rainbow`.
-    `settings` are the selector's, such as `sigma`, `delta` and `alpha`.
+    - `embeddings` maps names to n × d arrays or tensors. A lone array is named `model`, for which the rule for δ takes
+      k = 1. Tensors are worked on where they lie and give a tensor, and arrays give an array.
+    - `episode` has the same embeddings of all the episode's classes, for the paper's σ. Without it, the class stands
+      in.
+    - `seed` breaks ties, and `scores` are each point's uncertainty, for `rainbow`.
+    - `settings` are the selector's own, such as `sigma`, `delta` and `alpha`.
+
+    There is no classifier here, so a selector with `needs` is refused.
     """
     if isinstance(budget, bool) or not isinstance(budget, Integral) or budget < 0:
         raise InputError(f"budget: expected a whole number from 0 up, found {budget!r}.")

@@ -78,7 +78,11 @@ def fast_maxherding(kernel: Similarity, space: Space, quota: int) -> list[int]:
 @register("maxherding")
 class MaxHerding(CoverageSelector):
     sigma: PerEmbedding[Literal["episode", "class", "knn"] | PositiveFloat] = "episode"
+    """The kernel's bandwidth σ. `episode` is the median distance between all the episode's points, of all classes.
+    `class` is the median within the class, and `knn` is ProbCover's rule for δ.
+    """
     sigma_scale: PerEmbedding[PositiveFloat] = 1.0
+    """It multiplies σ."""
 
     def rank(self, candidates: Candidates, budget: int) -> Ranking:
         k = neighbourhood_size(candidates.size, budget)

@@ -112,9 +112,15 @@ class Coverage:
 @register("probcover")
 class ProbCover(CoverageSelector):
     delta: PerEmbedding[Literal["knn"] | PositiveFloat] = "knn"
+    """The radius δ of a ball, as a cosine distance. `knn` is the paper's rule."""
     delta_k: PerEmbedding[PositiveInt | None] = None
+    """The k of that rule. By default it is 1 for `model`, and else the class's size over its quota."""
     delta_scale: PerEmbedding[PositiveFloat] = 1.0
+    """It multiplies δ."""
     ties: Literal["random", "density"] = "random"
+    """Many picks are ties. They fall by the seed, or with `density` to the point with the smallest summed distance to
+    its neighbours.
+    """
 
     def rank(self, candidates: Candidates, budget: int) -> Ranking:
         k = neighbourhood_size(candidates.size, budget)

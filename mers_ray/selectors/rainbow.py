@@ -6,6 +6,9 @@ classifier votes on 12 perturbed copies of each image, and
     uncertainty(x) = 1 − (the votes for the most popular class) / 12
 
 A class's n images are sorted by rising uncertainty, and every floor(n / quota)-th is kept.
+
+We chose the perturbations: four cutouts, two flips, two rotations, inversion and three solarisations. Ties fall by the
+seed. The picks are ordered 0, ½, ¼, ¾, … of the range, so that any head of the ranking still spans it.
 """
 
 from collections.abc import Callable, Iterator

@@ -14,8 +14,10 @@ from mers_ray.selectors.base import Candidates, Ranking, Selector
 class Random(Selector):
     uses_embeddings: ClassVar[bool] = False
 
-    # Without a fresh draw, other selectors get credit for merely bringing images that were not over-fitted.
     redraw: bool = True
+    """Under ER-ACE, draw afresh at the end of the episode. Otherwise other selectors get credit for merely bringing
+    images that were not over-fitted. TEAL's code keeps the first draw, so the paper's sweeps turn this off.
+    """
 
     def rank(self, candidates: Candidates, budget: int) -> Ranking:
         if candidates.first_draw is not None and not self.redraw:

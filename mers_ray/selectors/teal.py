@@ -8,6 +8,9 @@ Each round runs k-means, and takes points from the clusters that have the fewest
     k             = min(20, half the cluster's size)
 
 The features are n × width: the unit-length embeddings, side by side.
+
+A round of size s has s clusters, or s / 5 once s reaches n / 5. Among clusters with equally many exemplars the largest
+comes first, and those of five or fewer points come last.
 """
 
 import warnings

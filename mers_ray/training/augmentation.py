@@ -19,14 +19,24 @@ class ImageFacts:
 
 
 class Augmentation(Component):
+    """How the classifier's training images are changed. Self-supervised embeddings make their own views."""
+
     section: ClassVar[str] = "train.augmentation"
 
     def draw(self, count: int, rng: np.random.Generator, images: ImageFacts) -> dict[str, np.ndarray]:
-        """On the host: the random numbers for `count` images, by name. Each array has a row for each image."""
+        """Return the random numbers for `count` images, as named arrays with a row for each image.
+
+        It runs on the host, for a whole epoch, so keep the rows small. `images` has `height`, `width`, and the data's
+        `padding` and `flip`.
+        """
         return {}
 
     def apply(self, images: Tensor, drawn: dict[str, Tensor]) -> Tensor:
-        """On the device, within the step. `images` are N × channels × height × width, in [0, 1]."""
+        """Return the changed images, which are N × channels × height × width, in [0, 1].
+
+        `drawn` has this batch's rows as tensors. It runs within the step, so it has to follow the rules for CUDA
+        graphs.
+        """
         raise NotImplementedError(f"the augmentation '{self.name}' needs an apply() method")
 
 

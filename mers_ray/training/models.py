@@ -19,17 +19,22 @@ PLAIN_RESNET = re.compile(r"resnet\d+|wide_resnet\d+_2|resnext\d+_\d+x\d+d")
 
 
 class Model(Component):
+    """A network of your own. A subclass writes `build`."""
+
     section: ClassVar[str] = "model"
 
     def build(self, image_shape: tuple[int, ...]) -> nn.Module:
-        """A network from normalised images, N × channels × height × width, to features, N × D.
+        """Return a module from normalised images, N × channels × height × width, to features, N × D.
 
         `image_shape` is height, width and channels. The run adds the classifier's head.
         """
         raise NotImplementedError(f"the model '{self.name}' needs a build() method")
 
     def normalisation(self, body: nn.Module) -> tuple[Sequence[float], Sequence[float]]:
-        """The mean and the standard deviation. Those of the data would tell the first episode about later ones."""
+        """Return the means and the standard deviations that the images are normalised by.
+
+        The defaults are fixed, since those of the data would tell the first episode about later ones.
+        """
         return [0.5], [0.25]
 
     @property
@@ -54,14 +59,25 @@ class Model(Component):
 
 
 class TimmModel(Model):
-    """A ResNet (He et al., 2016) that is trained from scratch gets a stem for small images, and can be narrowed."""
+    """Any model of timm. One that cuts the image into patches is refused if they would miss over 2% of a side.
+
+    A ResNet that is trained from scratch can be narrowed. Up to 64 pixels, it gets a 3×3 stem and no max-pool.
+    """
 
     name: str = "resnet18"
+    """The model's name in timm."""
     pretrained: bool = False
+    """Start from timm's weights. Such a model keeps its own stem, so give it a fitting `data.image_size`."""
     width: Annotated[int, Field(gt=0, multiple_of=2)] = 64
+    """Channels in a ResNet's first stage."""
     stem_stride: PositiveInt | None = None
+    """The stride of a ResNet's first convolution. By default it is 1 up to 64 pixels, and else 2."""
     init: Literal["timm", "torch"] = "timm"
-    center_crop: PositiveInt | None = None  # of a larger image, the network sees only the centre of this side
+    """`torch` gives PyTorch's default weights, as Avalanche's ResNet-18 has. They are smaller than timm's, and no
+    BatchNorm scale is 0.
+    """
+    center_crop: PositiveInt | None = None
+    """The network sees only the centre of a larger image, at this side."""
 
     @property
     def is_adapted(self) -> bool:

@@ -12,14 +12,19 @@ from mers_ray.training.settings import TrainSettings
 
 
 class Optimizer(Component):
+    """The optimiser of the classifier. Self-supervised embeddings keep their own."""
+
     section: ClassVar[str] = "train.optimizer"
-    ignores: ClassVar[tuple[str, ...]] = ()  # the settings under `train` that it never reads
-    default_lr: ClassVar[float | None] = None  # in place of the method's, which is meant for SGD
+    ignores: ClassVar[tuple[str, ...]] = ()
+    """The settings under `train` that it never reads. Varying them then makes no needless runs."""
+    default_lr: ClassVar[float | None] = None
+    """It takes the place of the method's default, which is meant for SGD."""
 
     def build(self, parameters: dict[str, nn.Parameter], train: TrainSettings) -> torch.optim.Optimizer:
-        """A new optimiser for one episode. The schedule multiplies each group's learning rate.
+        """Return a new optimiser for one episode. The schedule multiplies each group's learning rate.
 
-        `parameters` are those that are trained, with names such as `network.head.weight` and `method.extra.bias`.
+        `parameters` are those that are trained, with names such as `network.head.weight` and `method.head.weight`. Only
+        a `fused` or `capturable` optimiser can be part of a CUDA graph.
         """
         raise NotImplementedError(f"the optimizer '{self.name}' needs a build() method")
 
@@ -44,7 +49,9 @@ class AdamW(Optimizer):
     default_lr = 1e-3
 
     beta1: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    """The decay of the gradient's running mean."""
     beta2: Annotated[float, Field(ge=0, lt=1)] = 0.999
+    """The decay of the squared gradient's running mean."""
 
     def build(self, parameters: dict[str, nn.Parameter], train: TrainSettings) -> torch.optim.Optimizer:
         assert train.lr is not None

@@ -35,7 +35,9 @@ class Block(nn.Module):
 @register("resnet32")
 class ResNet32(Model):
     width: PositiveInt = 16
+    """Channels in the first stage."""
     init: Literal["timm", "torch"] = "timm"
+    """Whether the first weights are drawn as in timm or as in PyTorch."""
 
     def build(self, image_shape: tuple[int, ...]) -> nn.Module:
         stem = nn.Conv2d(image_shape[2], self.width, 3, padding=1, bias=False)

@@ -29,19 +29,27 @@ class Position:
 
 
 class Schedule(Component):
+    """A schedule of the learning rate. It starts again in each episode."""
+
     section: ClassVar[str] = "train.schedule"
-    ignores: ClassVar[tuple[str, ...]] = ()  # the settings under `train` that it never reads
+    ignores: ClassVar[tuple[str, ...]] = ()
+    """The settings under `train` that it never reads. Varying them then makes no needless runs."""
 
     def factor(self, position: Position, train: TrainSettings) -> float:
-        """What the learning rate is multiplied by in this step."""
+        """Return what the learning rate is multiplied by in this step.
+
+        `position` has `step` (from 0), `steps`, `steps_per_epoch`, `epochs_done` and `share_done`, all within the
+        episode. `train` has the run's settings of that name.
+        """
         raise NotImplementedError(f"the schedule '{self.name}' needs a factor() method")
 
 
 @register("step")
 class StepDecay(Schedule):
-    """The factor is lr_decay ^ floor(epochs done / lr_step). Or it decays after the epochs in `milestones`."""
+    """The rate is multiplied by `train.lr_decay` every `train.lr_step` epochs."""
 
     milestones: tuple[PositiveInt, ...] | None = None
+    """Multiply it after these epochs instead, as in `[49, 63]`."""
 
     def factor(self, position: Position, train: TrainSettings) -> float:
         # Under `equal_compute` an episode has more steps than its epochs give, and the decay is stretched to match.
@@ -61,6 +69,7 @@ class WarmedUp(Schedule):
     ignores = ("lr_step", "lr_decay")
 
     warmup: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The rate first rises over this share of each episode's steps."""
 
     def factor(self, position: Position, train: TrainSettings) -> float:
         if position.share_done < self.warmup:
@@ -73,7 +82,7 @@ class WarmedUp(Schedule):
 
 @register("linear")
 class LinearDecay(WarmedUp):
-    """From 1 to 0, as in Prabhu et al. (2023)."""
+    """The rate falls linearly to 0, as in Prabhu et al. (2023)."""
 
     def decayed(self, share_done: float) -> float:
         return 1 - share_done
@@ -81,7 +90,7 @@ class LinearDecay(WarmedUp):
 
 @register("cosine")
 class CosineDecay(WarmedUp):
-    """From 1 to 0 along half a cosine, as in Loshchilov and Hutter (2017)."""
+    """The rate falls to 0 along half a cosine, as in Loshchilov and Hutter (2017)."""
 
     def decayed(self, share_done: float) -> float:
         return (1 + math.cos(math.pi * share_done)) / 2
@@ -89,5 +98,7 @@ class CosineDecay(WarmedUp):
 
 @register("constant")
 class Constant(WarmedUp):
+    """The rate stays as it is."""
+
     def decayed(self, share_done: float) -> float:
         return 1.0

@@ -8,21 +8,41 @@ from mers_ray.common.settings import Settings
 
 
 class TrainSettings(Settings):
-    """The planner replaces `None` and `auto`, so a run always has real values."""
+    """How the classifier is trained in each episode."""
 
     epochs: PositiveInt = 100
+    """Passes over the episode's images."""
     batch_size: PositiveInt = 10
+    """Incoming images in each step."""
     replay_batch_size: PositiveInt | None = None
+    """Replayed images in each step. By default it equals `batch_size`."""
     lr: PositiveFloat | None = None
+    """The learning rate. By default it is the method's own, or 0.001 with `adamw`."""
     lr_step: PositiveInt = 66
+    """The schedule `step` lowers the learning rate every so many epochs."""
     lr_decay: PositiveFloat = 0.3
+    """The schedule `step` multiplies the learning rate by this."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    """The momentum of SGD."""
     nesterov: bool = True
+    """Whether SGD uses Nesterov's momentum."""
     weight_decay: NonNegativeFloat = 2e-4
+    """SGD and AdamW apply it to all weights."""
     joint_batch: bool = True
+    """Whether incoming and replayed images share one forward pass, and so their BatchNorm statistics. Avalanche's
+    ER-ACE separates them.
+    """
     precision: Literal["auto", "bf16", "fp32"] = "auto"
+    """`auto` is `bf16` where the hardware has it, and else `fp32`. The value that is chosen is part of the run, and a
+    run that has begun keeps it on another machine.
+    """
     deterministic: bool = False
-    evaluate_every: PositiveInt | None = None  # steps, counted over the whole run
+    """It makes the numbers repeatable on a GPU, at some cost in speed. On a CPU they always are."""
+    evaluate_every: PositiveInt | None = None
+    """Also measure `aa` every so many steps of the run, on the classes of all episodes that have begun. That changes no
+    other accuracy, and its time counts in `train_seconds`. The curve has a point at the run's end only if the steps
+    divide evenly. `icarl` and `gdumb` cannot predict in mid-episode, so they ignore it.
+    """
 
 
 REPLAY_SETTINGS = frozenset({"replay_batch_size", "joint_batch"})

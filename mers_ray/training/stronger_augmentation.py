@@ -20,10 +20,15 @@ class Stronger(CropAndFlip):
     """A crop and a flip, then colour jitter, and then cutout."""
 
     crop: Literal["padded", "resized"] = "padded"
-    crop_scale: Annotated[float, Field(gt=0, le=1)] = 0.08  # the smallest share of the area in a resized crop
-    size: PositiveInt | None = None  # the side that it is resized to, if not the image's own
-    jitter: Share = 0.0  # brightness, contrast and saturation change by up to this share
-    cutout: Share = 0.0  # the side of a grey square, as a share of the image's
+    """Pad-and-crop, or a random resized crop."""
+    crop_scale: Annotated[float, Field(gt=0, le=1)] = 0.08
+    """The smallest share of the area in a resized crop."""
+    size: PositiveInt | None = None
+    """The side that a resized crop gets. By default it is the image's own."""
+    jitter: Share = 0.0
+    """Brightness, contrast and saturation change by up to this share, and hue by a quarter of it."""
+    cutout: Share = 0.0
+    """The side of a grey square, as a share of the image's."""
 
     def draw(self, count: int, rng: np.random.Generator, images: ImageFacts) -> dict[str, np.ndarray]:
         drawn = super().draw(count, rng, images)
@@ -67,6 +72,8 @@ class RandomResizedCrop(Stronger):
 
 @register("color_jitter")
 class ColorJitter(Stronger):
+    """Pad-and-crop, a flip and colour jitter."""
+
     jitter: Share = 0.4
 
 

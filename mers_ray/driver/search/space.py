@@ -17,12 +17,22 @@ SEARCHABLE = ("data.crop_padding", "data.flip", "budget.pretrain_lr")
 
 
 class SearchSettings(Settings):
+    """`search.space` gives each searched setting a range: `uniform`, `loguniform` or `randint`, with both ends
+    included, or `choice`.
+    """
+
     samples: Annotated[PositiveInt, Field(le=10_000)] = 32
+    """The number of trials for each cell. Raising it extends the search."""
     metric: Literal["faa", "aaa"] = "faa"
+    """What a trial is scored by, on the validation images."""
     algorithm: Literal["optuna", "random"] = "optuna"
+    """`optuna` is Optuna's TPE, after ten random trials."""
     scheduler: Literal["asha", "none"] | None = "asha"
+    """ASHA stops the weaker trials early."""
     reduction_factor: Annotated[int, Field(ge=2)] = 3
+    """ASHA lets about one trial in so many go on."""
     seed: NonNegativeInt | None = None
+    """The seed of the trials, by default 1000. It may not be one of the sweep's seeds."""
 
 
 @dataclass(frozen=True)
