@@ -1,4 +1,4 @@
-"""Sizes such as `300 kB`. They are exact in both directions, since a run's settings hold them as text."""
+"""Sizes such as `300 kB`. Converting them to text and back is exact, since a run's settings hold them as text."""
 
 import re
 from decimal import Decimal
@@ -8,7 +8,7 @@ UNITS = {**DECIMAL_UNITS, "": 1, "bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 
 
 
 def parse_bytes(typed: object) -> int | None:
-    """None if it is no size. A fraction of a byte is dropped."""
+    """Return the number of bytes, or None if `typed` is not a size. A fraction of a byte is dropped."""
     match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?)\s*([A-Za-z]*)", str(typed).strip())
     factors = {unit.lower(): factor for unit, factor in UNITS.items()}
     if not match or match[2].lower() not in factors:
@@ -22,5 +22,5 @@ def bytes_text(count: int) -> str:
 
 
 def limit_in_bytes(buffer_size: int | str) -> int | None:
-    """Of a run's `buffer_size`, which is a number of images, `all`, or a size that `buffer_bytes` has given."""
+    """Return a run's `buffer_size` in bytes, or None if it is a number of images or `all`."""
     return parse_bytes(buffer_size) if isinstance(buffer_size, str) else None

@@ -1,4 +1,4 @@
-"""Errors that are the user's to mend. Commands print them without a traceback."""
+"""Errors that the user has to fix. Commands print them without a traceback."""
 
 import errno
 from collections.abc import Iterable
@@ -28,7 +28,7 @@ class ChangedError(RuntimeError):
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:
-    """A sentence with the nearest choice or, when none is near, with the first few."""
+    """Return a sentence that suggests the closest choice or, if none is close, lists the first few."""
     choices = sorted(choices)
     lowered = {choice.lower(): choice for choice in choices}
     if nearest := get_close_matches(str(word).lower(), lowered, n=1):

@@ -7,7 +7,7 @@ import torch
 
 from mers_ray.common.limits import usable_cpus, usable_memory
 
-# What a process takes of a GPU beside its tensors: CUDA's context and kernels, and its part of the selector's.
+# The GPU memory that a process needs besides its tensors: CUDA's context and kernels, and a share of the selector's.
 GPU_PROCESS_BYTES = 2**30
 
 
@@ -45,14 +45,14 @@ def set_up_torch(threads: int, use_gpu: bool, deterministic: bool = False) -> to
 
 
 def keep_to_gpu_share(share: float) -> None:
-    """So that the run that takes too much memory is the one that fails, and not its neighbour on the GPU."""
+    """Limit this process's GPU memory, so that a run that takes too much fails, and not another on the same GPU."""
     card = torch.cuda.get_device_properties(torch.cuda.current_device()).total_memory
     for_tensors = max(share - GPU_PROCESS_BYTES / card, share / 2)
     torch.cuda.set_per_process_memory_fraction(1.0 if share == 1 else for_tensors)
 
 
 def is_out_of_gpu_memory(error: BaseException) -> bool:
-    """torch's allocator has an error of its own for this. CUDA, cuBLAS and cuDNN only have their words."""
+    """torch's allocator raises a special error. Those of CUDA, cuBLAS and cuDNN can be told only by their text."""
     words = ("CUDA error: out of memory", "_STATUS_ALLOC_FAILED")
     return isinstance(error, torch.OutOfMemoryError) or any(word in str(error) for word in words)
 

@@ -11,7 +11,7 @@ from mers_ray.common.errors import InputError
 
 
 def lazy_names(package: str, modules: dict[str, str]) -> Callable[[str], Any]:
-    """A `__getattr__` for a package, which imports each name from its module when it is first used."""
+    """Return a `__getattr__` for a package, which imports each name from its module when it is first used."""
 
     def get(name: str) -> Any:
         if name not in modules:
@@ -39,7 +39,7 @@ def large_imports() -> Iterator[None]:
 
 
 def import_extra(module: str, extra: str) -> Any:
-    """A library that only some users need, and that is therefore installed with an extra."""
+    """Import a library that only some users need. If it is missing, the error names the extra that installs it."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:

@@ -22,7 +22,7 @@ def usable_cpus() -> int:
 
 
 def usable_memory() -> int:
-    """In bytes."""
+    """Return the memory that this process may use, in bytes."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for folder in _cgroup_folders("memory"):
         limits += _numbers_in(folder, "memory.max", "memory.limit_in_bytes")
@@ -30,7 +30,7 @@ def usable_memory() -> int:
 
 
 def _cgroup_folders(controller: str) -> Iterator[Path]:
-    """This process's cgroup, and those above it. Slurm sets its limits on the job, two or three levels up."""
+    """Yield this process's cgroup and those above it. Slurm sets its limits on the job, two or three levels up."""
     lines = OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []
     for line in lines:
         _, controllers, path = line.split(":", 2)
@@ -40,6 +40,6 @@ def _cgroup_folders(controller: str) -> Iterator[Path]:
 
 
 def _numbers_in(folder: Path, *names: str) -> list[int]:
-    """Without `max` and -1, which stand for no limit."""
+    """Return the numbers in these files, leaving out `max` and -1, which mean that there is no limit."""
     files = [folder / name for name in names if os.access(folder / name, os.R_OK)]
     return [int(word) for file in files for word in file.read_text().split() if word.isdecimal()]

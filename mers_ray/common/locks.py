@@ -10,9 +10,10 @@ ADVICE = "Network storage may need a mount option for them, such as `flock` on L
 
 
 def require_locks(folder: Path, setting: str) -> None:
-    """Without `flock`, filelock falls back to a marker file, which outlives a job that is killed.
+    """Raise `InputError` if `flock` does not work in the folder.
 
-    `setting` is what the user changes to choose another folder.
+    Without `flock`, filelock falls back to a marker file, which stays behind when a job is killed. `setting` is what
+    the user changes to choose another folder.
     """
     with tempfile.NamedTemporaryFile(dir=folder, prefix=".lock-test-") as file:
         try:

@@ -5,5 +5,5 @@ from pathlib import Path
 
 
 def expand_home(path: str | os.PathLike[str]) -> Path:
-    """As a shell does it: `~name` stays as it is if there is no such user. `Path.expanduser` would raise an error."""
+    """Expand `~` as a shell does. Unlike with `Path.expanduser`, `~name` of an unknown user is kept and is no error."""
     return Path(os.path.expanduser(path))  # noqa: PTH111

@@ -1,4 +1,4 @@
-"""The one door for data sets and algorithms, built in or plugged in."""
+"""The registry in which data sets and algorithms are found by name, whether built in or from a plug-in."""
 
 import importlib
 import pkgutil
@@ -13,7 +13,7 @@ from typing import ClassVar, TypeVar
 from mers_ray.common.errors import InputError, SettingError
 from mers_ray.common.settings import Settings
 
-BUILT_IN_MODULES = {  # by section. Of a package, every module is imported
+BUILT_IN_MODULES = {  # by section. If it is a package, all its modules are imported
     "data": "mers_ray.datasets",
     "method": "mers_ray.methods",
     "embeddings": "mers_ray.embeddings",
@@ -27,8 +27,8 @@ BUILT_IN_MODULES = {  # by section. Of a package, every module is imported
     "codec": "mers_ray.learner.codecs",
     "metrics": "mers_ray.learner.metrics",
 }
-# A plug-in cannot have these names. Any built-in that came later gives way to a plug-in of its name, so that an
-# upgrade breaks nobody's `lwf` or `cosine`. So this list never grows.
+# A plug-in cannot have these names. The list never grows: a plug-in takes precedence over any newer built-in of the
+# same name, so that an upgrade does not break a user's own `lwf` or `cosine`.
 RESERVED_NAMES = {
     "data": "cifar10 cifar100 digits fashion_mnist folder manifest tinyimagenet",
     "method": "derpp er er_ace mir naive",
@@ -62,7 +62,7 @@ class Component(Settings):
 
 
 C = TypeVar("C", bound=Component)
-# By section and spelling. The first of a section's two maps has the plug-ins, and the second the built-ins.
+# Each section has two maps, keyed by `_spelling(name)`. The first has the plug-ins, and the second the built-ins.
 _registered: dict[str, ChainMap[str, tuple[str, type[Component]]]] = {key: ChainMap({}, {}) for key in BUILT_IN_MODULES}
 
 
@@ -100,7 +100,7 @@ def unregister_unloaded() -> None:
 
 
 def built_ins(section: str) -> dict[str, type[Component]]:
-    """By section and name, as in `method.er`."""
+    """Return a section's built-in components, under keys such as `method.er`."""
     _import_built_ins(section)
     return {f"{section}.{name}": cls for name, cls in _registered[section].maps[1].values()}
 
@@ -120,7 +120,7 @@ def registered(base: type[C]) -> dict[str, type[C]]:
 
 
 def look_up(base: type[C], typed: object) -> tuple[str, type[C]]:
-    """The canonical name and the class for a name as typed: `ER-ACE` finds `er_ace`."""
+    """Return the canonical name and the class for a name as typed. For example, `ER-ACE` finds `er_ace`."""
     _import_built_ins(base.section)
     head, colon, argument = str(typed).strip().partition(":")
     name, cls = _registered[base.section].get(_spelling(head), ("", None))
@@ -132,15 +132,15 @@ def look_up(base: type[C], typed: object) -> tuple[str, type[C]]:
 
 
 def _hint(base: type[Component], typed: str) -> str:
-    """`xder` is close to `er`, and yet is no slip for it."""
+    """Return advice for an unknown name. A suggestion has to be of similar length, so `xder` does not get `er`."""
     for section in BUILT_IN_MODULES:
         _import_built_ins(section)
         if section != base.section and (found := _registered[section].get(_spelling(typed))):
-            return f"It is one for `{section}`, as in `{section}: {found[0]}`."
+            return f"That name belongs under `{section}`, as in `{section}: {found[0]}`."
     if base.section == "metrics" and typed.lower() in BUILT_IN_METRICS:
         return "Every run has that one already, so leave it out."
     if base.section == "method" and _spelling(typed) == "mers":
-        return "It is one for `selector`, as in `selector: mers`."
+        return "That name belongs under `selector`, as in `selector: mers`."
     names = registered(base)
     slips = [name for name in names if abs(len(name) - len(typed)) <= max(1, len(name) // 3)]
     if nearest := get_close_matches(typed.lower(), slips, n=1, cutoff=0.7):

@@ -38,7 +38,7 @@ class Settings(BaseModel):
 
     @classmethod
     def parse(cls, section: str, values: Mapping[str, Any]) -> Self:
-        """Validate `values`; `section` is the dotted key that they stand under."""
+        """Validate `values`. `section` is their dotted key in the sweep file, which error messages name."""
         prefix = f"{section}." if section else ""
         for key in values:
             if key not in cls.model_fields:
@@ -50,7 +50,7 @@ class Settings(BaseModel):
             raise SettingError((prefix + field).rstrip("."), problem) from None
 
     def used_settings(self, usage: Usage) -> dict[str, Any]:
-        """The settings that affect such a run. The others are no part of its identity."""
+        """Return the settings that affect a run with this `usage`. The others do not enter its id."""
         return dict(self)
 
 
@@ -60,7 +60,7 @@ def admits(annotation: Any, *types: Any) -> bool:
 
 
 def _explain(error: ValidationError, values: Mapping[str, Any]) -> tuple[str, str]:
-    """The first bad field, and one sentence in place of pydantic's message for each branch of a union."""
+    """Return the first bad field and one sentence about it. pydantic gives a message for each branch of a union."""
     field = "".join(map(str, error.errors()[0]["loc"][:1]))
     details = [detail for detail in error.errors() if "".join(map(str, detail["loc"][:1])) == field]
     if details[0]["type"] == "missing":

@@ -48,16 +48,12 @@ class State(nn.Module):
         elif name in self._parameters:
             getattr(self, name).detach().copy_(value.detach())
         else:
-            # A resumed run calls setup(), and then fills what that has made with the stored weights.
+            # A resumed run loads stored weights only into the modules that setup() has made.
             raise AttributeError(f"make self.state.{name} in setup(), as a module or parameter of its final shape.")
 
     def __getattr__(self, name: str) -> Any:
         values = self.__dict__.get("_values", {})
         return values[name] if name in values else super().__getattr__(name)
-
-    @property
-    def is_empty(self) -> bool:
-        return not (self._values or self._modules or self._parameters)
 
     def finish_setup(self) -> None:
         self.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -67,12 +63,12 @@ class State(nn.Module):
         return [*self.parameters(), *self.buffers(), *self._value_tensors()]
 
     def layout(self) -> bytes:
-        """All that a CUDA graph freezes: the plain values, and the shapes of the tensors."""
+        """Return what must not change while a CUDA graph is replayed: the plain values, and the tensors' shapes."""
         return pickle.dumps(_map(self._values, lambda leaf: _shape(leaf) if isinstance(leaf, Tensor) else leaf))
 
     @contextmanager
     def tensors_in_place(self) -> Iterator[None]:
-        """A graph replays a step on the same memory. So what the block assigns is copied into the old tensors."""
+        """Copy what the block assigns into the old tensors, since a CUDA graph replays a step on the same memory."""
         old_tensors = self._value_tensors()
         yield
         self._move_into(old_tensors)
@@ -105,7 +101,7 @@ class State(nn.Module):
 
 
 class Stateful(Component):
-    """Its settings are frozen. Each run has its own copy of it, whose `state` holds all that changes."""
+    """A component with frozen settings. Each run has its own copy, whose `state` holds everything that changes."""
 
     _run_state: State | None = PrivateAttr(None)
 
@@ -127,13 +123,13 @@ class Stateful(Component):
 
 
 def fresh_copy(component: Any) -> Any:
-    """With the same settings, and nothing that an earlier run has left on it."""
+    """Return a new component with the same settings, and with nothing that an earlier run has left on this one."""
     settings = {name: getattr(component, name) for name in type(component).model_fields}
     return type(component)(**copy.deepcopy(settings))
 
 
 def kept_outside_state(component: Component) -> bytes:
-    """Its settings and private attributes. If these change, it keeps state where no checkpoint can see it."""
+    """Pickle a component's settings and private attributes. If they change, it has state that checkpoints miss."""
     attributes = vars(component) | (component.__pydantic_private__ or {})
     kept = {
         name: value
@@ -147,7 +143,7 @@ def kept_outside_state(component: Component) -> bytes:
 
 
 def _own_copy(value: Any, device: torch.device | None) -> Any:
-    """A copy, so that it shares its memory with no other name, no batch and no weight that is being trained."""
+    """Copy a value, so that it shares no memory with another variable, a batch or a weight that is being trained."""
 
     def copy_leaf(leaf: Any) -> Any:
         if isinstance(leaf, np.ndarray):  # `weight.detach().numpy()` is the weight's own memory
@@ -158,7 +154,7 @@ def _own_copy(value: Any, device: torch.device | None) -> Any:
 
 
 def _copying(value: Any, device: torch.device | None) -> Any:
-    """With lists and dicts that copy too, so that `self.state.anchor[name] = weight` is a snapshot."""
+    """Make lists and dicts copy what is put into them, so that `self.state.anchor[name] = weight` is a snapshot."""
     own_copy = partial(_own_copy, device=device)
     if type(value) is dict:
         return CopyingDict({key: _copying(item, device) for key, item in value.items()}, own_copy)
@@ -170,9 +166,9 @@ def _copying(value: Any, device: torch.device | None) -> Any:
 
 
 def _map(value: Any, function: Callable[[Any], Any]) -> Any:
-    """Apply `function` to everything inside lists, tuples and dicts. The result has plain ones."""
+    """Apply `function` to everything inside lists, tuples and dicts. The result has only plain containers."""
     if type(value) in DICTS:
-        # A checkpoint takes no NumPy number as a key, and the plain number is the same key.
+        # A checkpoint cannot hold a NumPy number as a key. The plain number is equal to it, so look-ups still work.
         return {_plain(key): _map(item, function) for key, item in value.items()}
     if type(value) in LISTS:
         return [_map(item, function) for item in value]

@@ -1,4 +1,4 @@
-"""Counts and lists, as they stand in sentences."""
+"""Helpers that put counts and lists into messages."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ def first_few(items: Sequence[str], most: int = MOST_LISTED) -> str:
 
 
 def in_lines(items: Sequence[str]) -> str:
-    """Each on an indented line of its own."""
+    """Put each item on an indented line of its own. Those beyond `MOST_LINES` are only counted."""
     lines = list(items[:MOST_LINES])
     if len(items) > MOST_LINES:
         lines.append(f"and {len(items) - MOST_LINES:,} more")

@@ -1,4 +1,4 @@
-"""Settings that are each valid, and cannot work together."""
+"""Checks for settings that are each valid, but cannot work together."""
 
 from mers_ray.budgeted.corrections import Fitted
 from mers_ray.common.errors import SettingError
@@ -35,7 +35,7 @@ def check_combination(config: RunConfig) -> None:
 
 
 def check_components(config: RunConfig, embeddings: tuple[str, ...], scenario: Scenario | None = None) -> None:
-    """Once without the data, and once more with it."""
+    """Check that the method and correction suit the run. It is called without the data, and again with it."""
     correction, places = config.correction, config.buffer_size
     if scenario and config.buffer_bytes:
         places = BufferPlan(config, scenario).capacity

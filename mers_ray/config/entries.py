@@ -42,11 +42,11 @@ COMPONENTS: dict[str, Any] = {
         *(Sampler, Distillation, Correction),
     )
 }
-# It has a list of each of these, whose settings are as in `embeddings.simclr.temperature`.
+# A run has a list of components of each of these kinds. Their keys look like `embeddings.simclr.temperature`.
 LISTS: dict[str, Any] = {"embeddings": Embedding, "metrics": Metric}
 SECTIONS: dict[str, type[Settings]] = {"train": TrainSettings, "ssl": SslSettings, "budget": BudgetSettings}
 SCALARS = ("buffer_size", "seed")
-# Another way to give `buffer_size`, which then holds text such as `300 kB`. So either one replaces the other.
+# This key sets `buffer_size` to text such as `300 kB`, so each of the two keys replaces the other.
 BUFFER_BYTES = "buffer_bytes"
 CLASS_ORDER = "data.class_order"
 SINGLE_VALUES = (*SCALARS, "equal_compute", BUFFER_BYTES, RECIPE)
@@ -57,7 +57,7 @@ TOP_KEYS = (*(key for key in COMPONENTS if "." not in key), *SECTIONS, *LISTS, *
 class Origin:
     source: str  # the file, or `--set`
     place: str  # the dotted place within it
-    folder: Path  # that its paths are relative to
+    folder: Path  # the folder that its paths are relative to
     inherited: bool = False
     beside_name: bool = False  # as in `{name: maxherding, sigma: 1}`, and so meant for that very component
 
@@ -91,7 +91,10 @@ def flatten_all(mapping: Any, origin: Origin, prefix: str = "") -> Entries:
 
 
 def flatten(key: str, value: Any, origin: Origin) -> Entries:
-    """`origin` is the place of `value`. Keys are checked here, and names get their canonical spelling."""
+    """Flatten one value to dotted keys, checking the keys and giving names their canonical spelling.
+
+    `origin` is the place of `value`.
+    """
     try:
         if key in LISTS and not (isinstance(value, dict) and "name" not in value):
             return _flatten_list(key, value, origin)
@@ -122,7 +125,7 @@ def flatten(key: str, value: Any, origin: Origin) -> Entries:
 
 
 def overlay(*layers: Entries) -> Entries:
-    """Later layers win. One value for all embeddings also replaces an earlier layer's value for each."""
+    """Merge layers, with later ones winning. A value for all embeddings replaces earlier values for single ones."""
     merged: Entries = {}
     for layer in layers:
         for key in [key for key in merged if whole_setting(key) in layer]:
@@ -133,20 +136,20 @@ def overlay(*layers: Entries) -> Entries:
 
 @lru_cache(maxsize=4096)
 def split_key(key: str) -> tuple[str, str]:
-    """The section, such as `selector` or `train.optimizer`, and the rest."""
+    """Split a key into its section, such as `selector` or `train.optimizer`, and the rest."""
     first, _, rest = key.partition(".")
     second, _, inner = rest.partition(".")
     return (f"{first}.{second}", inner) if f"{first}.{second}" in COMPONENTS else (first, rest)
 
 
 def whole_setting(key: str) -> str:
-    """`selector.sigma` for `selector.sigma.simclr`. A key that is no part of a setting stays as it is."""
+    """Return `selector.sigma` for `selector.sigma.simclr`. A key that is not inside a setting stays as it is."""
     section, rest = split_key(key)
     return f"{section}.{rest.partition('.')[0]}" if rest else key
 
 
 def checked_key(key: str) -> str:
-    """The canonical form of a dotted key that some run could use."""
+    """Return the canonical form of a dotted key, or raise `SettingError` if no run could use it."""
     _check_head(key)
     section, rest = split_key(key)
     if key == BUFFER_BYTES:
@@ -214,7 +217,7 @@ def _flatten_list(key: str, value: Any, origin: Origin) -> Entries:
         entries |= flatten_all(settings, origin, f"{key}.{names[-1]}.")
     if key == "embeddings" and (not names or len(set(names)) < len(names)):
         raise SettingError(key, f"list one or more, each once, as in [model, simclr]. Found {names}.")
-    # A sum over embeddings has no order, so neither has a run's identity.
+    # The order of the embeddings does not change their sum, so it must not change a run's id.
     in_order = sorted(set(names), key=lambda name: (name != "model", name))
     return {key: Entry(tuple(in_order), origin)} | entries
 

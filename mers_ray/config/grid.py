@@ -48,7 +48,7 @@ def expand(sweep: SweepFile) -> list[Entries]:
 
 
 def check_exclude(sweep: SweepFile) -> None:
-    """A rule that can match nothing is a slip, and would let runs through that were meant to go."""
+    """Refuse an `exclude` rule that can match nothing. It is a mistake, and would keep runs that were meant to go."""
     axes = [*sweep.grid.values(), *sweep.overrides.values()]
     for key, entry in (item for rule in sweep.exclude for item in rule.items()):
         offered = [layer[key].value for layer in [sweep.base, *(v for a in axes for v in a)] if key in layer]

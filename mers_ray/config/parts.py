@@ -1,4 +1,4 @@
-"""One section of a combination's entries as typed settings, without those that the run does not use."""
+"""Turning one section of a combination's entries into typed settings, without those that the run does not use."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ S = TypeVar("S", bound=Settings)
 @dataclass(frozen=True)
 class Part(Generic[S]):
     value: S
-    settings: dict[str, Any]  # those that it uses, by dotted key
+    settings: dict[str, Any]  # the settings that the run uses, by dotted key
     accepted: frozenset[str]  # the keys that have an effect on it
 
 
@@ -45,7 +45,7 @@ def _is_path(cls: type[Settings], field: str) -> bool:
 
 
 class _Keyed:
-    """Values that can key a cache. A grid repeats each of them many times."""
+    """A hashable dict of values, so that parsing can be cached. A grid repeats the same values many times."""
 
     def __init__(self, values: dict[str, Any]) -> None:
         self.values, self._text = values, repr(values)
@@ -69,13 +69,13 @@ def _parse(cls: type[S], section: str, typed: _Keyed, usage: Usage) -> Part[S]:
         if field != "name" or section.partition(".")[0] not in LISTS:  # an embedding's name is in its key
             settings |= dict(_dotted(key, dumped[field]))
         if isinstance(value, ByEmbedding):
-            settings |= dict(_dotted(key, value))  # so that a column for one embedding has no holes
+            settings |= dict(_dotted(key, value))  # so that each embedding's column has a value in every run
         accepted |= {key, f"{key}.{OTHERS}"}
     return Part(canonical, settings, frozenset(accepted | settings.keys()))
 
 
 def _collapsed(value: Any, usage: Usage) -> Any:
-    """The same value for each embedding is one value for all."""
+    """If every embedding has the same value, return that single value."""
     if isinstance(value, ByEmbedding) and tuple(value) == usage.embeddings and len(set(map(repr, value.values()))) == 1:
         return value[usage.embeddings[0]]
     return value

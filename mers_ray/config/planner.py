@@ -67,7 +67,7 @@ def make_plan(sweep: SweepFile, machines: Sequence[Hardware]) -> Plan:
 
 @contextmanager
 def section_of(sweep: SweepFile, name: str) -> Iterator[dict[str, Any]]:
-    """The values of a section beside `base`, with errors about them located."""
+    """Yield the values of a section such as `resources`. An error in the block then says where its key stands."""
     entries: Entries = getattr(sweep, name)
     with located(sweep, {f"{name}.{key}": entry for key, entry in entries.items()}):
         yield {key: entry.value for key, entry in entries.items()}
@@ -98,7 +98,7 @@ def _effective(entries: Entries, keys: set[str]) -> Iterable[tuple[str, Origin]]
 def _check_all_used(sweep: SweepFile, used: set[tuple[str, Origin]]) -> None:
     unpinned = sweep.without_pins().overrides
     axes = [value for values in (*sweep.grid.values(), *unpinned.values()) for value in values]
-    # Of a pin, only the settings inside it: the axis that it pins answers for the key itself.
+    # For a `--set` that pins an axis, check only the settings inside it. The key itself is checked with the axis.
     pins = [(key, value) for key in sweep.overrides.keys() & sweep.grid.keys() for value in sweep.overrides[key]]
     axes += [{inner: entry for inner, entry in value.items() if inner != key} for key, value in pins]
     unused = [
@@ -107,7 +107,7 @@ def _check_all_used(sweep: SweepFile, used: set[tuple[str, Origin]]) -> None:
         for key, entry in layer.items()
         if (key, entry.origin) not in used and not entry.origin.inherited
     ]
-    # A value that another replaces, or that `exclude` removes, is no slip as long as its key has a use.
+    # A value that another replaces, or that `exclude` removes, is not a mistake as long as some run uses its key.
     keys = {key for key, _ in used}
     unused = [
         (key, origin)
@@ -115,7 +115,7 @@ def _check_all_used(sweep: SweepFile, used: set[tuple[str, Origin]]) -> None:
         if key not in keys or (origin.beside_name and "." in key and not origin.place.startswith("base"))
     ]
     if unused and sweep.overrides:
-        # Nor is it a slip if only `--set` has taken its use away.
+        # Nor is it a mistake if it would be used without `--set`.
         for wider in replace(sweep, overrides={}), sweep.without_pins():
             usable = _used_in(wider)
             unused = [item for item in unused if item not in usable]
@@ -133,7 +133,7 @@ def _check_labels(plan: Plan) -> None:
         arms | {word for arm in (*arms, *map(method_arm, runs)) for word in parts_of(arm)} | set(map(method_arm, runs))
     )
     for arm, entry in plan.sweep.labels.items():
-        # Its arm may be one that `--set` has left out, or that the file which it comes from has.
+        # A label may name an arm that `--set` has left out, or one of the extended file that the label comes from.
         if arm not in known and not (plan.sweep.overrides or entry.origin.inherited):
             raise entry.origin.error(f"the sweep has no such arm. {suggest(arm, arms)}")
     by_label: dict[str, str] = {}

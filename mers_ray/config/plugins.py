@@ -25,7 +25,7 @@ def load_plugins(paths: Sequence[Path]) -> None:
     try:
         with importing(tuple(paths)) as state:
             for path in paths:
-                if path not in state.executed:  # or an earlier plug-in has imported it
+                if path not in state.executed:  # an earlier plug-in may have imported it
                     _execute(path, state.source(path))
     finally:
         _search_paths.extend(entry for entry in sys.path if entry not in search_path)
@@ -33,7 +33,7 @@ def load_plugins(paths: Sequence[Path]) -> None:
 
 
 def _execute(path: Path, source: bytes) -> None:
-    # Under its own name if that is free, so that another plug-in's import finds it loaded.
+    # Load it under its own name if that is free, so that another plug-in's import does not run it again.
     is_free = path.stem.isidentifier() and path.stem not in sys.modules
     found = importlib.util.find_spec(path.stem) if is_free else None
     module = ModuleType(path.stem if found and found.origin == str(path) else f"plugin_{digest(str(path))}")
@@ -61,7 +61,7 @@ def _unload() -> None:
 
 
 def _remove_module(name: str) -> None:
-    """Its package holds it too, and `from package import name` would find it there."""
+    """Remove a module from `sys.modules` and from its package, where `from package import name` would find it."""
     del sys.modules[name]
     package, _, child = name.rpartition(".")
     if package in sys.modules:

@@ -14,7 +14,7 @@ from mers_ray.config.yaml_input import parse_yaml, read_yaml
 from mers_ray.identity.files import look_again
 
 SHIPPED = Path(__file__).parents[1] / "sweeps"
-OWN_SECTIONS = ("resources", "prices", "search")  # no part of a run's settings
+OWN_SECTIONS = ("resources", "prices", "search")  # these are not part of a run's settings
 FILE_KEYS = (
     "name",
     "extends",
@@ -29,14 +29,8 @@ FILE_KEYS = (
     *OWN_SECTIONS,
 )
 WEIGHTS = "weights"
-RESERVED_NAMES = (
-    "store",
-    "artifacts",
-    "mlflow.db",
-    "mlflow.id",
-    "mlflow.lock",
-    "ui.log",
-)  # the output folder's own entries
+# A sweep cannot have these names, since the output folder has such entries of its own.
+RESERVED_NAMES = ("store", "artifacts", "mlflow.db", "mlflow.id", "mlflow.lock", "ui.log")
 # For these, `--set KEY=[a, b]` is one value and not an axis.
 LIST_VALUED = re.compile(r"data\.class_order|train\.schedule\.milestones|(?!train\.augmentation\.).*jitter")
 
@@ -58,17 +52,17 @@ class SweepFile:
     overrides: Axes = field(default_factory=dict)  # from `--set`
     labels: Entries = field(default_factory=dict)  # by arm
     keep: tuple[str, ...] = ()
-    arguments: tuple[str, ...] = ()  # those of a command that reads it in the same way
+    arguments: tuple[str, ...] = ()  # the command-line arguments that would read this sweep again
     text: str = ""
 
     def without_pins(self) -> "SweepFile":
-        """With only those of `--set`'s keys that are no axis of the file."""
+        """Return the sweep without its pins, which are the `--set` keys that are also axes of the file."""
         axes = {*self.grid, *(["seed"] if any("seed" in rule for rule in self.include) else [])}
         return replace(self, overrides={key: values for key, values in self.overrides.items() if key not in axes})
 
 
 def read_sweep(path: Path, assignments: Sequence[str] = (), more_plugins: Sequence[Path] = ()) -> SweepFile:
-    """Also loads the plug-ins, since their names and keys may occur in the file."""
+    """Read a sweep file. This also loads the plug-ins, since their names and keys may occur in the file."""
     arguments = [str(path), *(f"--set={one}" for one in assignments), *(f"--plugin={one}" for one in more_plugins)]
     path = or_shipped(path, str(path))
     if not path.exists() and path.name == str(path):
@@ -107,7 +101,7 @@ def or_shipped(path: Path, typed: str) -> Path:
 
 
 def _with_ancestors(path: Path) -> list[tuple[dict[str, Any], Origin]]:
-    """The oldest first."""
+    """Read a file and all those that it extends. The file itself comes last."""
     documents: list[tuple[dict[str, Any], Origin]] = []
     seen = set()
     while True:
@@ -212,7 +206,7 @@ def _override(key: str, value: Any, origin: Origin) -> Axes:
 
 
 def _is_whole_value(key: str, item: Any) -> bool:
-    """For a setting that takes a list: whether this is a value of its own, and not an item of one."""
+    """For a setting that takes a list, tell whether `item` is a whole value, and not one item of a value."""
     return isinstance(item, list) or ("+" in str(item) if key in LISTS else isinstance(item, dict))
 
 
@@ -224,7 +218,7 @@ def _rules(rules: Any, origin: Origin) -> list[Entries]:
 
 
 def _seeds(rule: Entries) -> list[Entries]:
-    """A list of seeds stands for one entry with each."""
+    """Return one entry for each seed if the rule has a list of seeds, and otherwise a single empty one."""
     if "seed" not in rule or not isinstance(rule["seed"].value, list) or not rule["seed"].value:
         return [{}]
     return [{"seed": replace(rule["seed"], value=seed)} for seed in rule["seed"].value]

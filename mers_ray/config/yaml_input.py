@@ -49,7 +49,10 @@ def parse_yaml(text: bytes | str, source: str) -> Any:
 
 
 def _keep_class_names(node: Any, keys: list[str], is_in_list: bool) -> None:
-    """YAML reads `003` as 3, which `data.class_order` would take for a position. `keys` lead to the node."""
+    """Keep class names as text: YAML reads `003` as 3, which `data.class_order` would take for a position.
+
+    `keys` are those that lead to the node.
+    """
     if isinstance(node, MappingNode):
         for key, value in node.value:
             _keep_class_names(value, [*keys, *str(key.value).split(".")], is_in_list)

@@ -1,1 +1,1 @@
-"""What stands for code and files in an id: declared versions for ours, and hashes for the user's."""
+"""How code and files enter an id: our code by declared versions, and the user's code and files by hashes."""

@@ -17,7 +17,7 @@ from mers_ray.identity.origins import is_library, is_standard, is_users_file, mo
 from mers_ray.identity.syntax import EVERYTHING, ON_IMPORT, PATCHES, Import, Statement, statements_by_name
 from mers_ray.store.files import digest
 
-# With one of these, code can reach a definition in its own file, or in another, without naming it.
+# With these, code can use a definition in its own file, or in another, without naming it in a way that we can follow.
 LOOKS_UP_BY_TEXT = frozenset({"eval", "globals"})
 LOADS_BY_TEXT = frozenset({"__import__", "exec"})
 LOADING_FUNCTIONS = frozenset(
@@ -28,7 +28,7 @@ Place = tuple[Path, str]  # a file, and a name in it
 
 
 class Reach:
-    """The statements that can be reached from some places."""
+    """The top-level statements of the user's code that some definitions use, directly or through others."""
 
     def __init__(self, places: Iterable[Place], with_imported_effects: bool = True) -> None:
         self.statements: dict[Path, set[Statement]] = defaultdict(set)
@@ -58,7 +58,7 @@ class Reach:
 
     @property
     def digest(self) -> str:
-        """Order within a file counts only where a name is bound twice, or nothing is bound."""
+        """A hash of the statements. Their order counts only if they bind the same name, or bind none."""
         texts = [
             [statement.text for statement in statements if statement in reached]
             for path, reached in self.statements.items()
@@ -87,7 +87,7 @@ class Reach:
                     self._add_module(path, module, wanted)
 
     def _add_imported_effects(self, path: Path) -> None:
-        """An import runs its module, even if nothing uses the name that it binds."""
+        """Follow all of a file's imports: an import runs its module, even if nothing uses the imported name."""
         for statement in _parsed(path).get(EVERYTHING, ()):
             for module, _ in _imported(statement.imports[0]) if statement.is_import else ():
                 if (file := _file_of(path, module)) and file in loaded().on_import:
@@ -110,7 +110,7 @@ class Reach:
             self._outside.add(hashed(file).content)
 
     def _add_what_text_can_reach(self) -> None:
-        """Code may name a module or a file by a string, or put a folder on the path before it imports."""
+        """Follow code that names a module or a file by a string, or adds a folder to `sys.path` to import from."""
         for path, statements in list(self.statements.items()):
             names = {name for statement in statements for name in statement.names}
             attributes = {name for statement in statements for name in statement.attributes}
@@ -134,14 +134,14 @@ class Reach:
 
 
 def reach_of(module: str, *names: str) -> Reach:
-    """From definitions in one of the user's modules, and from all that any plug-in does to other modules."""
+    """Return the code that these definitions in a user's module use, and that of any plug-in's patches to modules."""
     places = [(path, PATCHES) for path in loaded().on_import if PATCHES in _parsed(path)]
     places += [(path, EVERYTHING) for path in _loaded_without_an_import(loaded().plugins)]
     file = module_file(module)
     if file and (file in loaded().plugins or is_users_file(file) or not package_versions(module)):
-        # A class that a function has made has no statement of its own.
+        # A class that a function has made has no statement of its own, so the whole file counts.
         places += [(file, name) for name in (*names, *([] if names[0] in _parsed(file) else [EVERYTHING]))]
-    elif not file:  # it was run from a path, and is no module that Python knows
+    elif not file:  # it was run from a path, so Python does not know it as a module
         places += [(path, EVERYTHING) for path in loaded().on_import]
     return Reach(places)
 
@@ -155,7 +155,7 @@ def read_all_sources() -> None:
 
 @cache
 def _loaded_without_an_import(plugins: tuple[Path, ...]) -> set[Path]:
-    """A library may load a file for a plug-in. Which component needs it cannot be told, so it counts for all."""
+    """Return the files that a library loaded for a plug-in. They count for all components, as any may need them."""
     return loaded().on_import - Reach((path, EVERYTHING) for path in plugins).files
 
 
@@ -163,12 +163,12 @@ def _loaded_without_an_import(plugins: tuple[Path, ...]) -> set[Path]:
 def _parsed(path: Path) -> dict[str, list[Statement]]:
     try:
         return statements_by_name(loaded().source(path))
-    except SyntaxError:  # of a file that is not imported yet. If it ever is, Python reports that
+    except SyntaxError:  # the file is not imported yet. If it ever is, Python reports the error
         return {}
 
 
 def _imported(node: Import) -> list[tuple[str, str]]:
-    """The modules that a statement imports, each with the name that it takes. A relative one starts with dots."""
+    """Return the modules that a statement imports, each with the name taken from it. Relative ones start with dots."""
     if isinstance(node, ast.Import):
         wanted = [(alias.name, EVERYTHING) for alias in node.names]
         # `import a.b` gives all of `a`.

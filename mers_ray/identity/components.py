@@ -1,4 +1,4 @@
-"""What stands in an id for a component's code, for a timm model, and for a plug-in's changes to the libraries."""
+"""The versions and hashes that represent a component, a timm model and a plug-in's patches to libraries in an id."""
 
 import hashlib
 import sys
@@ -18,7 +18,7 @@ LOCAL_WEIGHTS = "local-dir:"
 
 @cache
 def code_of(cls: type[Component]) -> str:
-    """The declared version of a built-in component, and a hash for the user's own."""
+    """Return the declared version of a built-in component, or a hash of the code of a user's component."""
     if part := built_in_part(cls):
         return declared(DECODING_VERSION if cls.section == "data" else VERSIONS[part])
     reach = reach_of(cls.__module__, cls.__qualname__.partition(".")[0])
@@ -26,7 +26,7 @@ def code_of(cls: type[Component]) -> str:
 
 
 def mentions(cls: type[Component], word: str) -> bool:
-    """Whether a plug-in's code has this name or attribute, or may have it from a built-in component or a package."""
+    """Whether a plug-in's code uses this name or attribute, or may do so through a built-in component or a package."""
     reach = reach_of(cls.__module__, cls.__qualname__.partition(".")[0])
     built_in_modules = {built_in.__module__ for built_in in built_ins(cls.section).values()}
     is_opaque = not reach.statements or reach.uses_packages or not built_in_modules.isdisjoint(reach.library_modules)
@@ -34,7 +34,7 @@ def mentions(cls: type[Component], word: str) -> bool:
 
 
 def built_in_part(cls: type[Component]) -> str | None:
-    """Its key among the versions, such as `method.er`."""
+    """Return a built-in component's key in `VERSIONS`, such as `method.er`, or None for a plug-in."""
     return next((part for part, built_in in built_ins(cls.section).items() if built_in is cls), None)
 
 
@@ -53,7 +53,7 @@ def model_code(name: str) -> str | None:
 
 
 def local_weights(name: str) -> Path | None:
-    """The folder or file that a timm model is loaded from, unless that is a hub."""
+    """Return the local folder or file that a timm model's weights are loaded from, if there is one."""
     if name.startswith(LOCAL_WEIGHTS):
         return Path(name.removeprefix(LOCAL_WEIGHTS))
     config = sys.modules["timm"].models.get_pretrained_cfg(name) if model_code(name) else None
@@ -62,13 +62,13 @@ def local_weights(name: str) -> Path | None:
 
 @cache
 def library_patches() -> str | None:
-    """A hash of what the plug-ins assign to in our package or in torch. That can change a built-in part's numbers."""
+    """Hash the plug-ins' assignments into our package, torch and the like, which can change built-in parts' numbers."""
     reach = Reach(((path, LIBRARY_PATCHES) for path in loaded().on_import), with_imported_effects=False)
     return reach.digest if reach.statements else None
 
 
 def plugins_were_loaded() -> None:
-    """Hash their code now: once it has run, it may have changed what an import finds."""
+    """Hash the plug-ins' code now, since running it later may change what an import finds."""
     for function in code_of, model_code, library_patches:
         function.cache_clear()
     read_all_sources()
@@ -78,7 +78,7 @@ def plugins_were_loaded() -> None:
 
 @cache
 def source_digest() -> str:
-    """Of our own source. A run records it as provenance, and no id depends on it."""
+    """Hash our own source. A run records this as provenance, and no id depends on it."""
     files = sorted(PACKAGE.rglob("*.py"))
     return digest({str(file.relative_to(PACKAGE)): hashlib.sha256(file.read_bytes()).hexdigest() for file in files})
 
@@ -89,7 +89,10 @@ def _package_of(module: str) -> list[str]:
 
 
 def _raised_versions(cls: type[Component], reach: Reach) -> dict[str, int]:
-    """Of the built-in components that a plug-in builds on. Those at version 1 are left out: a new one changes no id."""
+    """Return the versions of the built-in components that a plug-in builds on.
+
+    Those at version 1 are left out, so that adding a built-in component changes no id.
+    """
     raised = {}
     for part, version in VERSIONS.items():
         if version > 1 and part != "learner" and _builds_on(cls, reach, part):
@@ -100,7 +103,7 @@ def _raised_versions(cls: type[Component], reach: Reach) -> dict[str, int]:
 def _builds_on(cls: type[Component], reach: Reach, part: str) -> bool:
     section = part.rpartition(".")[0]
     built_in = built_ins(section)[part]
-    # SimCLR's golden run guards the seeds and the training that such embeddings are given.
+    # SimCLR's golden run pins the `seed` and `training` that embeddings are given, so its version covers them.
     if part == "embeddings.simclr" and {"seed", "training"}.intersection(getattr(cls, "needs", ())):
         return True
     calls_select = section == "selector" and "select" in reach.words

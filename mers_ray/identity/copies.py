@@ -1,4 +1,4 @@
-"""The user's code as files for one folder, from which the plug-ins load as they did from their own places."""
+"""A copy of the user's code for a single folder, from which the plug-ins load as they did from their own places."""
 
 import sys
 from dataclasses import dataclass
@@ -16,7 +16,10 @@ class PluginCopy:
 
 
 def copy_of_plugins() -> PluginCopy:
-    """A plug-in's folder is on Python's path, so any import finds a module that lies there under its full name."""
+    """Collect the loaded plug-ins' files.
+
+    Each module is placed under its full name. A plug-in's folder is on Python's path, so any import finds it there.
+    """
     state = loaded()
     folders = [plugin.parent for plugin in state.plugins]
     modules = {}
@@ -28,7 +31,7 @@ def copy_of_plugins() -> PluginCopy:
         name = path.name if path in state.plugins else _place(path, modules.get(path), folders)
         names[path] = f"{len(names)}/{name}" if name in names.values() else name
     files = {name: state.source(path) for path, name in names.items()}
-    for path in state.plugins:  # one may also be imported, as a part of its package
+    for path in state.plugins:  # a plug-in may also be imported as a module of its package
         if "." in modules.get(path, ""):
             files[_place(path, modules[path], folders)] = state.source(path)
     for path in sorted(state.data_files):

@@ -19,11 +19,11 @@ class HashedFile:
 
 
 _known: dict[Path, HashedFile] = {}
-_looked_at: set[Path] = set()  # by this command
+_looked_at: set[Path] = set()  # the paths that this command has already checked for changes
 
 
 def hashed(path: Path) -> HashedFile:
-    """Of a file, or of all the files in a folder. Where it lies does not count."""
+    """Hash the content of a file, or of all the files in a folder. Its location does not enter that hash."""
     path = path.absolute()
     if path not in _looked_at:
         state = _state(path)
@@ -34,7 +34,10 @@ def hashed(path: Path) -> HashedFile:
 
 
 def look_again(hashed_elsewhere: Mapping[Path, HashedFile] | None = None) -> None:
-    """For a new command, or for a worker's next run, which brings the driver's hashes."""
+    """Check each file for changes when it is next hashed.
+
+    Call it for a new command, or before a worker's next run. A worker passes the hashes that the driver has made.
+    """
     _known.update(hashed_elsewhere or {})
     _looked_at.clear()
 
@@ -47,7 +50,7 @@ def require_unchanged(files: Mapping[Path, HashedFile]) -> None:
 
 
 def _state(path: Path) -> str:
-    """The change time moves even when a copy keeps a file's size and modification time."""
+    """Hash the files' sizes and times. The change time shows even a copy that keeps size and modification time."""
     stats = {str(file): file.stat() for file in _files(path)}
     return digest({name: (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats.items()})
 
@@ -65,7 +68,7 @@ def _content(path: Path) -> str:
 
 
 def _files(path: Path) -> Iterator[Path]:
-    """Without hidden files and Python's caches, which come and go by themselves."""
+    """Yield the files at a path, except hidden ones and Python's caches, which come and go by themselves."""
     if path.is_file():
         yield path
     for parent, folders, names in os.walk(path, followlinks=True):

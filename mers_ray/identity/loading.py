@@ -1,4 +1,4 @@
-"""Seeing what plug-ins load, through Python's audit events, so that it does not matter how they import it."""
+"""Tracking which files the plug-ins load. Python's audit events show that, however a plug-in imports them."""
 
 import os
 import re
@@ -25,13 +25,13 @@ SOURCE_READERS = ("linecache", "importlib._bootstrap_external")
 
 @dataclass
 class Loaded:
-    """What this process has of the plug-ins."""
+    """The plug-ins that this process has loaded, and the files that they have run or read."""
 
     plugins: tuple[Path, ...] = ()
     sources: dict[Path, bytes] = field(default_factory=dict)  # read once, so that the code and its hash agree
     executed: set[Path] = field(default_factory=set)
     on_import: set[Path] = field(default_factory=set)  # the Python files that were run or read with the plug-ins
-    data: dict[Path, set[str]] = field(default_factory=lambda: defaultdict(set))  # hashes of what each read then
+    data: dict[Path, set[str]] = field(default_factory=lambda: defaultdict(set))  # hashes of the data each file read
     data_files: set[Path] = field(default_factory=set)  # the files behind those hashes
     is_importing: bool = False
 
@@ -69,7 +69,7 @@ def importing(plugins: tuple[Path, ...]) -> Iterator[Loaded]:
 
 @cache
 def _add_hook() -> None:
-    """Once, since Python cannot take a hook away."""
+    """Add the audit hook only once, since Python cannot remove one."""
     sys.addaudithook(_on_event)
 
 
@@ -101,7 +101,7 @@ def _on_exec(name: str, frame: FrameType) -> None:
     elif importer and path not in _loaded.sources:
         raise UnseenCodeError(
             f"{importer.name} loads {path} only while it runs, in a way that cannot be seen beforehand. "
-            f"An edit of that file would leave old results standing. Load it at the top of {importer.name}."
+            f"An edit of that file would not make its runs be computed again. Load it at the top of {importer.name}."
         )
     if path in _loaded.sources:
         _loaded.executed.add(path)
@@ -109,7 +109,7 @@ def _on_exec(name: str, frame: FrameType) -> None:
 
 def _on_read(name: str, frame: FrameType) -> None:
     if name.endswith(".pyc"):
-        # Python checks bytecode by the second of the last edit, and so can miss one. This makes it use the source.
+        # Python compares a source's time only to the second, and so can run stale bytecode. Make it use the source.
         if (cached := BYTECODE.fullmatch(name)) and is_users_file(Path(cached[1], f"{cached[2]}.py").resolve()):
             raise FileNotFoundError(name)
         return
@@ -128,7 +128,7 @@ def _on_read(name: str, frame: FrameType) -> None:
 
 
 def _plugin_behind(frame: FrameType | None, through_libraries: bool, is_read: bool = False) -> Path | None:
-    """The user's file whose code has led to this frame. What a library does to import itself is its own affair."""
+    """Return the user's file whose code led to this frame, or None if it is part of a library's own import."""
     while frame:
         module, code = frame.f_globals.get("__name__") or "", frame.f_code
         if (path := Path(code.co_filename).resolve()) in _loaded.executed:

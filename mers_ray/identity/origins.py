@@ -1,4 +1,4 @@
-"""Whose a Python file is: the user's, an installed package's, or one of the libraries that we build on."""
+"""Telling whether a Python file belongs to the user, to an installed package, or to a library that we build on."""
 
 import json
 import sys
@@ -10,7 +10,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parents[1]
-# These never count in an id, however they are installed. An upgrade of torch must not cost a study.
+# These never count in an id, however they are installed, so that upgrading torch does not rerun a whole study.
 LIBRARIES = frozenset(
     {"mers_ray", "filelock", "huggingface_hub", "jinja2", "joblib", "matplotlib", "mlflow", "numpy", "optuna"}
     | {"pandas", "PIL", "pydantic", "ray", "rich", "ruamel", "safetensors", "scipy", "sklearn", "timm", "torch"}
@@ -24,7 +24,7 @@ def is_library(module: str) -> bool:
 
 
 def is_users_file(path: Path) -> bool:
-    """Anything outside Python and the installed packages, and a package that was installed from a local path."""
+    """Whether a file is outside Python and the installed packages, or in a package installed from a local path."""
     if str(path).startswith(_library_folders()):
         return False
     if not SITE_FOLDERS.isdisjoint(path.parts):
@@ -38,7 +38,7 @@ def is_standard(path: Path) -> bool:
 
 
 def package_versions(module: str) -> list[str]:
-    """Of the installed packages that provide a module. One from git counts by its commit too."""
+    """Return the versions of the installed packages that provide a module, with the commit for one from git."""
     found = []
     for name in sorted(set(_packages_by_module().get(module.partition(".")[0], []))):
         package = metadata.distribution(name)
@@ -100,7 +100,7 @@ def _packages_by_module() -> Mapping[str, list[str]]:
 
 
 def _source_of(package: metadata.Distribution) -> dict:
-    """Where pip took it from (PEP 610). Empty for a package from an index."""
+    """Return where pip installed a package from (PEP 610). It is empty for a package from an index."""
     return json.loads(package.read_text("direct_url.json") or "{}")
 
 

@@ -48,7 +48,7 @@ HASHES = {
 
 
 def as_hashes_of_0_2(code: Mapping[str, str], components: Mapping[str, Component]) -> dict[str, str] | None:
-    """What 0.2.0 recorded for these parts, or None if it computed any of them otherwise or cannot vouch for it."""
+    """Return the hashes that 0.2.0 recorded for these parts, or None unless all are its built-ins at version 1."""
     hashes = {}
     for key, value in code.items():
         part = built_in_part(type(components[key])) if key in components else key
@@ -59,5 +59,5 @@ def as_hashes_of_0_2(code: Mapping[str, str], components: Mapping[str, Component
 
 
 def as_declared(code: Mapping[str, str]) -> dict[str, str]:
-    """A record's parts, with 0.2.0's hashes as the version that they stand for."""
+    """Return a record's parts, with each of 0.2.0's hashes replaced by `version 1`."""
     return {key: declared(1) if value in HASHES.values() else value for key, value in code.items()}

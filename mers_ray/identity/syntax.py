@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-# Beside the names that a file binds, its statements are filed under these.
+# A file's statements are indexed by the names that they bind, and also under these special keys.
 EVERYTHING = "*"
 ON_IMPORT = ""  # those that have an effect although nothing names them
 PATCHES = "<patches>"  # those that change an imported module or class, as in `torch.backends.cudnn.benchmark = True`
@@ -61,7 +61,7 @@ def _statement(node: ast.stmt) -> Statement:
 
 
 def _top_level(module: ast.Module) -> Iterator[ast.stmt]:
-    """Statements, with one import a name, and without docstrings or the `__main__` block."""
+    """Yield the statements, with one import for each imported name, and without docstrings or the `__main__` block."""
     for node in module.body:
         if isinstance(node, ast.Import):
             yield from (ast.Import([alias]) for alias in node.names)
@@ -76,7 +76,7 @@ def _top_level(module: ast.Module) -> Iterator[ast.stmt]:
 def _bound_name(node: ast.stmt) -> str:
     match node:
         case ast.FunctionDef() | ast.ClassDef() if not all(map(_is_harmless, node.decorator_list)):
-            return ON_IMPORT  # its decorator may file it somewhere, so that nothing has to name it
+            return ON_IMPORT  # its decorator may register it, and then it is used without being named
         case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
             return name
         case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
@@ -97,7 +97,7 @@ def _imported_package(node: Import) -> str:
 
 
 def _patched_names(node: ast.AST) -> Iterator[str]:
-    """`a`, for each `a.b.c = …` and `setattr(a.b, …)` that runs on import."""
+    """Yield the name `a` for each `a.b.c = …` and `setattr(a.b, …)` that runs on import."""
     match node:
         case ast.FunctionDef() | ast.ClassDef():
             return
@@ -108,7 +108,7 @@ def _patched_names(node: ast.AST) -> Iterator[str]:
 
 
 def _dump(node: Any) -> str:
-    """As `ast.dump`, but without docstrings, and without the empty fields that Python versions add."""
+    """Like `ast.dump`, but leave out docstrings, and the empty fields that newer Python versions add."""
     if isinstance(node, list):
         return f"[{','.join(_dump(item) for item in node if not _is_docstring(item))}]"
     if not isinstance(node, ast.AST):

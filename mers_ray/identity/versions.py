@@ -21,7 +21,7 @@ VERSIONS = {
     # A run's default optimiser, schedule, augmentation and buffer policy count as the learner, at their defaults.
     "buffer_policy.reservoir": 1,
     "codec.jpeg": 1,
-    "codec.raw": 1,  # at a smaller side. At the full one it is no part of a run
+    "codec.raw": 1,  # only if it shrinks images. At their full size it is not one of a run's parts
     "codec.webp": 1,
     "train.augmentation.color_jitter": 1,
     "train.augmentation.cutout": 1,
@@ -65,13 +65,13 @@ VERSIONS = {
     "correction.temperature": 1,
     "correction.weight_aligning": 1,
 }
-# Of how the built-in data sets are read and decoded. Raising it decodes images again, and reruns only the runs
-# whose images then differ.
+# The version of how the built-in data sets are read and decoded. Raising it decodes images again, and reruns only
+# the runs whose images then differ.
 DECODING_VERSION = 1
 
 
 def declared(version: int) -> str:
-    """As a record holds it, beside the hashes of the user's code."""
+    """Return a version as the text that a record holds, beside the hashes of the user's code."""
     return f"version {version}"
 
 

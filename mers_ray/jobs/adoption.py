@@ -1,4 +1,4 @@
-"""Taking over what other code computed, on the user's word that the numbers are the same, and undoing that."""
+"""Adopting results that other code computed, when the user vouches that the numbers are the same, and undoing that."""
 
 import shutil
 from collections.abc import Collection, Iterable
@@ -19,7 +19,7 @@ class Acceptance:
     """The parts whose changes the user vouches for."""
 
     names: Collection[str] = ()  # of parts, such as `selector`, or of components, such as `my_selector`
-    all_but_fixes: bool = False  # a mended fault is known to change a number, so it has to be named
+    all_but_fixes: bool = False  # a bug fix is known to change numbers, so the user has to accept it by name
 
     def __bool__(self) -> bool:
         return bool(self.names) or self.all_but_fixes
@@ -30,7 +30,7 @@ class Acceptance:
 
 
 def adopt(store: Store, status: Status, acceptance: Acceptance) -> dict[Job, Earlier]:
-    """Returns what each job has taken over."""
+    """Adopt the earlier results whose changes the user accepts, and return the one that each job has taken over."""
     adopted = {}
     for job, earlier in status.outdated.items():
         own = store.record(job.run_id)
@@ -47,13 +47,13 @@ def adopt(store: Store, status: Status, acceptance: Acceptance) -> dict[Job, Ear
 
 
 def adopted_parts(store: Store, job: Job, stored_id: str) -> list[str]:
-    """For a job that an earlier result stands in for, the parts that have changed since."""
+    """If an earlier result stands in for this job, return the parts that have changed since it was computed."""
     record = store.record(stored_id) if stored_id != job.run_id else None
     return list(changed_parts(job, record)) if record else []
 
 
 def unadopt(store: Store, jobs: Collection[Job]) -> list[Job]:
-    """Returns the jobs that had taken something over. The earlier results stay, and can be adopted again."""
+    """Undo these jobs' adoptions, and return the jobs that had one. The earlier results can be adopted again."""
     undone = []
     for job in jobs:
         record, is_linked = store.record(job.run_id), store.stored_id(job.run_id) != job.run_id
@@ -70,7 +70,7 @@ def unadopt(store: Store, jobs: Collection[Job]) -> list[Job]:
 
 
 def _copy_shared_work(store: Store, job: Job, earlier: Earlier) -> None:
-    """Other runs may need it. It is a copy, since the earlier key still stands for the earlier code."""
+    """Copy the earlier run's shared work to the new keys for other runs. The old keys still stand for the old code."""
     record, changed = earlier.record, changed_parts(job, earlier.record)
     for name, work in job.shared_work.items():
         if record.shared is None:
@@ -90,7 +90,7 @@ def _copy_work(store: Store, old_key: str, new_key: str, parts: list[str]) -> No
 
 
 def _copy_checkpoint(store: Store, job: Job, earlier: Earlier) -> bool:
-    """The run goes on under today's id, so that nothing from today's code is stored under the earlier one."""
+    """Copy an unfinished run to its new id, so that nothing from the present code is stored under the earlier id."""
     if not (checkpoint := store.checkpoint(earlier.record.run_id)):
         return False
     then, state = checkpoint

@@ -1,4 +1,4 @@
-"""What has to hold between a run's settings and its data. All of it is found before any training."""
+"""Checks that a run's settings fit its data. They all run before any training."""
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from mers_ray.training.models import Model, TimmModel
 from mers_ray.training.networks import Backbone
 from mers_ray.training.probe import probe
 
-MOST_UNSEEN_SHARE = 0.02  # some published networks leave this much: patches of 14 pixels on images of 384
+MOST_UNSEEN_SHARE = 0.02  # published networks ignore up to this much, as with 14-pixel patches on 384 pixels
 
 
 def check_against_data(job: Job) -> None:
@@ -24,7 +24,7 @@ def check_against_data(job: Job) -> None:
     check_components(config, tuple(embedding.name for embedding in config.embeddings), scenario)
     _check_loss_is_called(config)
     for episode in scenario.all_episodes if config.selects_exemplars else ():
-        job.buffer_plan.quotas(episode)  # refuses what a policy must not give
+        job.buffer_plan.quotas(episode)  # raises an error if the buffer policy gives invalid quotas
     patch_size = model_convolutions(config.model, scenario.image_shape).patch_size
     _check_patches("data.image_size", config.model.name, patch_size, scenario.image_shape[:2])
     for embedding in config.embeddings:
@@ -61,7 +61,10 @@ def try_model(settings: Model, shape: tuple[int, ...], batch_size: int) -> None:
 
 
 def _check_loss_is_called(config: RunConfig) -> None:
-    """Without a buffer a replay method is fine-tuning. One that never replays, such as LwF, must not pass for that."""
+    """Refuse a plug-in's loss that never uses replay and yet would be skipped because there is no buffer.
+
+    Without a buffer, a replay method is plain fine-tuning. A method such as LwF must not be mistaken for that.
+    """
     method = type(config.method)
     is_never_called = config.buffer_size == 0 and config.data.episodes > 1 and not config.method.trains_without_replay
     has_own_loss = config.method.overrides("loss") and not built_in_part(method)

@@ -28,7 +28,7 @@ def work_items(job: Job) -> list[WorkItem]:
     config, scenario = job.config, job.scenario
     network = f"{config.model} {scenario.image_shape} {config.train.precision} {config.train.batch_size}"
     candidates = job.buffer_plan.candidate_counts()
-    ssl_passes = 2 * config.ssl.epochs if config.ssl else 0  # of each image: two views in each epoch
+    ssl_passes = 2 * config.ssl.epochs if config.ssl else 0  # each image is seen as two views in each epoch
     extra_images = ssl_passes * sum(candidates.values()) // scenario.episodes if config.equal_compute else 0
     method = str(
         [config.method, config.method.helpers, config.distillation, config.replay_draws, config.train.joint_batch]

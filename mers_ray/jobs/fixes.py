@@ -1,4 +1,4 @@
-"""Mended faults that reach only some runs. A fix enters the ids of those runs, and all others keep their results."""
+"""Fixed bugs that affected only some runs. A fix enters the ids of those runs, and all others keep their results."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from mers_ray.methods.naive import Naive
 class Fix:
     fault: str  # for the user: what is wrong with the earlier result
     reaches: Callable[[RunConfig, Scenario], bool]
-    shared_work: tuple[str, ...] = ()  # that it reaches too: `first episode`, `pretraining` or `ssl`
+    shared_work: tuple[str, ...] = ()  # the kinds that it affects too: `first episode`, `pretraining` or `ssl`
 
 
 def _reranks_stored_logits(config: RunConfig, scenario: Scenario) -> bool:

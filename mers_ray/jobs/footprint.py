@@ -1,4 +1,4 @@
-"""How much memory a run needs, from what its network keeps for the backward pass of two images."""
+"""How much memory a run needs, estimated from what its network saves for the backward pass on two images."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from mers_ray.training.models import Model
 from mers_ray.training.networks import Backbone
 
 PROBE_IMAGES = 2  # BatchNorm needs two
-# Of the weights: themselves, gradients, momentum, a teacher, and the copies that undo a trial step and check a graph.
+# This counts the weights, gradients, momentum, a teacher, and the copies that undo a trial step and check a CUDA graph.
 WEIGHT_COPIES = 12
 HEADROOM = 1.3  # for the gradients of activations, workspaces, and the gaps between blocks
 BYTES_OF_A_DRAW = 50  # an image's index, label and augmentation
@@ -20,11 +20,11 @@ BYTES_OF_A_DRAW = 50  # an image's index, label and augmentation
 
 @dataclass(frozen=True)
 class Footprint:
-    """In bytes. All but `draws` lie on the run's device."""
+    """A run's memory, in bytes. All of it but `draws` is on the run's device."""
 
     weights: int = 0
     activations: int = 0  # of the largest step, which may be the self-supervised one
-    images: int = 0  # that stay on a GPU. On a CPU, all runs read the same pages of one file
+    images: int = 0  # those kept on a GPU. On a CPU, all runs read the same pages of one file
     draws: int = 0
 
     @property
@@ -83,7 +83,7 @@ def _network_size(job: Job, model: Model) -> _NetworkSize:
         try:
             with seeded_globals(0):
                 _measured[key] = _measure(Backbone(model, shape), shape)
-        except Exception:  # the planner's own trial of the model explains this to the user
+        except Exception:  # `try_model` meets the same error, and explains it to the user
             return _NetworkSize(0, 0)
     return _measured[key]
 
@@ -104,5 +104,5 @@ def _measure(backbone: Backbone, image_shape: tuple[int, ...]) -> _NetworkSize:
 
 
 def _storages(tensors: list[Tensor]) -> dict[int, int]:
-    """Their sizes by address, so that the views of one tensor count once."""
+    """Return the size of each storage by its address, so that the views of one tensor count once."""
     return {tensor.untyped_storage().data_ptr(): tensor.untyped_storage().nbytes() for tensor in tensors}

@@ -1,4 +1,4 @@
-"""A sweep's hours and disk, from timing a few real steps of each kind of work."""
+"""Estimating a sweep's time and disk space, by timing a few real steps of each kind of work."""
 
 import time
 from collections import defaultdict
@@ -28,14 +28,14 @@ from mers_ray.training.graph import fastest
 
 TIMING_SECONDS = 1.5
 SAMPLE_IMAGES = 64
-PREDICTION_BYTES = 7  # of one test image after one episode, compressed
-EPOCH_BYTES = 1000  # of its loss and rate, nearly all in MLflow's database
+PREDICTION_BYTES = 7  # for one test image after one episode, compressed
+EPOCH_BYTES = 1000  # for one epoch's loss and learning rate, nearly all in MLflow's database
 RECORD_BYTES = 60_000  # a run's JSON, and its rows and files in MLflow
 
 
 @dataclass(frozen=True)
 class Forecast:
-    seconds: dict[str, float]  # by label. Evaluation and selection are small, and left out
+    seconds: dict[str, float]  # by the work items' label. Evaluation and selection are quick, and are left out
     kept_bytes: int
     working_bytes: int  # a running trial's checkpoint and snapshot
 
@@ -59,7 +59,7 @@ def forecast(jobs: Sequence[Job], store: Store, resources: Resources) -> Forecas
 
 
 def seconds_per_step(trainer: Trainer | SslTrainer, seconds: float | None = None) -> float:
-    """After a warm-up, and as a graph where training would use one."""
+    """Time a training step after a warm-up. It runs as a CUDA graph if it would in real training."""
     step, draws = fastest(trainer.step, trainer.state, trainer.steps, notes=[]), trainer.example_draws()
     trainer.state.scale_lr(0)  # the same batch over and over must not lead to infinities, which are slow
     for _ in range(2):  # a graph is captured in the second
@@ -74,7 +74,7 @@ def seconds_per_step(trainer: Trainer | SslTrainer, seconds: float | None = None
 
 
 def example_trainer(job: Job, episode: int, device: torch.device) -> Trainer:
-    """For an episode of an untrained run, with the first images of each class standing in for exemplars."""
+    """Return a trainer for an episode of an untrained run. Each class's first images stand in for exemplars."""
     config, scenario = job.config, job.scenario
     pixels, classes = Pixels(scenario.train_split.images, device), len(scenario.class_names)
     if episode == PRETRAINING:
@@ -91,7 +91,7 @@ def example_trainer(job: Job, episode: int, device: torch.device) -> Trainer:
 
 
 def _measure(job: Job, item: WorkItem, device: torch.device) -> tuple[float, int]:
-    """The seconds for one of the item's images, and the bytes of the weights or of one image's vector."""
+    """Return the seconds that the item takes for one image, and the bytes of its weights or of one image's vector."""
     if item.label in ("training", "pretraining"):
         # Without iterations, pretraining only stores the weights.
         trainer = example_trainer(job, item.episode if item.images else 0, device)

@@ -73,7 +73,7 @@ class Job:
 
     @cached_property
     def components(self) -> dict[str, Any]:
-        """Without the data set: what it loads is hashed, so its code and settings need not be."""
+        """The components that enter the id. The data set does not, since the samples that it loads are hashed."""
         return {key: component for key, component in self.config.components.items() if key != "data"}
 
     @cached_property
@@ -99,7 +99,7 @@ class Job:
 
     @cached_property
     def shared_work(self) -> dict[str, SharedWork]:
-        """By what it is, as in `first episode` or `simclr 3`."""
+        """The work that this run can share with others, under names such as `first episode` or `simclr 3`."""
         work = {}
         if self.shares_start:
             work["pretraining" if self.scenario.pretrain_classes else "first episode"] = self._start
@@ -149,7 +149,7 @@ class Job:
         return [name for name, fix in FIXES.items() if fix.reaches(self.config, self.scenario)]
 
     def _code_of(self, kind: str, *parts: Parts) -> dict[str, str]:
-        """For shared work of this kind."""
+        """Return the parts that shared work of this kind depends on: `parts`, plug-ins' patches and its fixes."""
         fixes = {name: "mended" for name in self._fixes if kind in FIXES[name].shared_work}
         return joined([*parts, patch_parts()]).code | fixes
 
@@ -158,7 +158,7 @@ class Job:
         return self._pretraining() if self.scenario.pretrain_classes else self._first_episode()
 
     def _first_episode(self) -> SharedWork:
-        """Nothing is replayed yet. So the buffer plays no part, and most methods and selectors play none either."""
+        """Nothing is replayed in the first episode, so its key leaves out the buffer and most methods and selectors."""
         config, scenario, method = self.config, self.scenario, self.config.method
         used = list(config.training_components)
         unused_settings = REPLAY_SETTINGS
@@ -203,7 +203,7 @@ class Job:
         )
 
     def _embedding(self, embedding: Embedding, episode: int) -> SharedWork:
-        """It does not depend on the learner, so that a new version of that trains no SimCLR again."""
+        """An embedding's key leaves out the learner, so that a new version of the learner trains no SimCLR again."""
         name, inputs = f"embeddings.{embedding.name}", embedding_inputs(embedding, self.config, episode)
         if "training" in inputs:
             inputs["training"] = self._ssl_settings
@@ -225,7 +225,7 @@ def _training_settings(config: RunConfig, unused: frozenset[str]) -> list[Any]:
 
 
 def environment(device: torch.device) -> dict[str, str]:
-    """Where a result is computed. It is recorded, and no id depends on it."""
+    """Describe where a result is computed. This is recorded, and no id depends on it."""
     return {
         "mers_ray": __version__,
         "source": source_digest(),

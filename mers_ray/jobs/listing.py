@@ -1,4 +1,4 @@
-"""Listing a sweep's jobs as its run list."""
+"""Making a sweep's run list, the content of `plan.json`, from its jobs."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,7 @@ def make_run_list(plan: Plan, store: Store, jobs: Jobs, tuning: Tuning, examples
     run_list.shared = sorted({work.key for job in (*jobs, *examples) for work in job.shared_work.values()})
     metrics = [metric for job in jobs for metric in job.config.metrics]
     run_list.lower_is_better = sorted({metric.name for metric in metrics if not metric.higher_is_better})
-    # Machines may have resolved `auto` differently. That marks a cell, and must not split its table.
+    # Machines may have resolved `auto` to different precisions. The report marks such a cell, but keeps one table.
     is_mixed = len({job.config.train.precision for job, run in jobs.items() if run.has_auto_precision}) > 1
     for job, run in jobs.items():
         stored_id, settings = store.stored_id(job.run_id), job.config.settings

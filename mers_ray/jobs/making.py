@@ -24,7 +24,7 @@ from mers_ray.jobs.placement import check_fits
 
 
 def make_jobs(plan: Plan, runs: Sequence[PlannedRun] | None = None) -> dict[Job, PlannedRun]:
-    """Settings that differ only in how they name the same samples give one job."""
+    """Join planned runs with their data. Runs that differ only in how they name the same samples give one job."""
     decoded: dict[str, Decoded] = {}
     scenarios: dict[tuple[str, int], Scenario] = {}
     jobs: dict[str, tuple[Job, PlannedRun]] = {}
@@ -46,14 +46,14 @@ def make_jobs(plan: Plan, runs: Sequence[PlannedRun] | None = None) -> dict[Job,
 
 
 def runs_with_data(plan: Plan) -> list[PlannedRun]:
-    """Those whose data is on this machine."""
+    """Return the planned runs whose data is on this machine."""
     datasets = {id(run.config.data): run.config.data for run in plan.runs}
     present = {key for key, data in datasets.items() if data.is_present()}
     return [run for run in plan.runs if id(run.config.data) in present]
 
 
 def check(plan: Plan, runs: Iterable[PlannedRun]) -> None:
-    """What can be checked without data or downloads, but is too slow to do for every combination."""
+    """Run the components' own checks. They need no data or downloads, but are too slow to run for every combination."""
     for part, run in _distinct_parts(runs):
         with located(plan.sweep, run.entries, part):
             part.check()
@@ -108,7 +108,7 @@ class JobSpec:
         look_again(self.files)
         load_plugins_once(self.plugins)
         config, _ = resolve(flatten_all(self.settings, Origin("", "", Path())), bf16=False)
-        # By the key that the planner found, so as not to look at the source files again.
+        # Use the key that the planner found, so as not to look at the source files again.
         decoded = read_decoded(self.data_key) or open_decoded(config.data)
         job = Job(config, Scenario(config.data, decoded, config.seed))
         if job.run_id != self.run_id:

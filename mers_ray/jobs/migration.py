@@ -41,7 +41,11 @@ BUDGET = ("iterations", "micro_batch_size", "pretrain_iterations", "pretrain_lr"
 
 
 def migrate(store: Store, jobs: Iterable[Job]) -> None:
-    """A key depends on the data, so this can be done only for the jobs at hand. A kill leaves either name."""
+    """Rename 0.2.0's shared work to its present keys.
+
+    A key depends on the data, so only the work of these jobs can be renamed. If the process is killed, each file is
+    left whole under its old or its new name.
+    """
     for old_key, new_key in shared_work_to_rename(store, jobs).items():
         for file_of in store.shared_file, store.snapshot_file:
             if not file_of(new_key).exists():
@@ -50,7 +54,7 @@ def migrate(store: Store, jobs: Iterable[Job]) -> None:
 
 
 def shared_work_to_rename(store: Store, jobs: Iterable[Job]) -> dict[str, str]:
-    """Today's key for each of 0.2.0's that the store has, and whose hashes vouch for all that it depends on."""
+    """Map 0.2.0's keys in the store to the present ones, for work whose parts are all unchanged since 0.2.0."""
     stored = {path.stem for folder in ("shared", "snapshots") for path in (store.root / folder).glob(KEY_PATTERN)}
     keys = {}
     for job in jobs if stored else ():
@@ -62,12 +66,12 @@ def shared_work_to_rename(store: Store, jobs: Iterable[Job]) -> dict[str, str]:
 
 
 def settings_digest_in_0_2(job: Job) -> str:
-    """The first half of the run's id. It differs from today's if a plug-in has a `Path` setting."""
+    """Return the first half of the run's id in 0.2.0. It differs from today's if a plug-in has a `Path` setting."""
     return job.settings_digest({key: _changed(component) for key, component in job.components.items()})
 
 
 def key_in_0_2(job: Job, work: SharedWork, hashes: Mapping[str, str], run_id: str) -> str:
-    """Under which a run with this id and these hashes of its parts stored the work."""
+    """Return the key under which 0.2.0 stored the work, for a run with this id and these hashes of its parts."""
     config, scenario = job.config, job.scenario
     if embedding := work.embedding:
         inputs = embedding_inputs(embedding, config, work.episode)
@@ -98,7 +102,7 @@ def _first_settings(config: RunConfig) -> list[Any]:
 
 
 def _values(settings: Settings, names: Iterable[str], without: Iterable[str] = ()) -> dict[str, Any]:
-    """A later setting that is not at its default comes on top, and so gives a key that 0.2.0 never used."""
+    """Return the values of 0.2.0's settings. A newer one is added unless at its default, so no old key matches."""
     return {name: getattr(settings, name) for name in names} | changed_settings(settings, without)
 
 

@@ -8,10 +8,10 @@ from mers_ray.jobs.job import Job
 
 
 def in_running_order(jobs: Iterable[Job]) -> list[Job]:
-    """First come enough runs to begin every shared first episode and embedding at once, and then all others.
+    """Put first enough runs to begin every shared first episode and embedding at once, and then all others.
 
-    Within both parts the longest runs go first, so that the sweep does not end on a few long ones. Among equally
-    long runs, those that need no shared embedding go first, which gives the embeddings time to be made.
+    Within both groups the longest runs go first, so that the sweep does not end on a few long ones. Among equally long
+    runs of the second group, those that need less shared work go first, which gives the embeddings time to be made.
     """
     lengths = {job: sum(item.images for item in work_items(job) if not item.shared) for job in jobs}
     begun: set[str] = set()

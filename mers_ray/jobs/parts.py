@@ -18,7 +18,7 @@ from mers_ray.training.probe import Convolutions, convolutions_of
 
 @dataclass(frozen=True)
 class Parts:
-    """`code` is by part, such as `learner`, `selector` or, for a setting's file, `selector.table`."""
+    """`code` has a version or hash for each part, such as `learner`, `selector` or, for a file, `selector.table`."""
 
     code: dict[str, str] = field(default_factory=dict)
     files: dict[Path, HashedFile] = field(default_factory=dict)
@@ -46,7 +46,7 @@ def model_parts(model: Model) -> Parts:
 
 
 def timm_parts(name: str, key: str) -> Parts:
-    """Empty for timm's own models and weights."""
+    """Return the parts for a plug-in's timm model and for local weights. timm's own models and weights have none."""
     parts = Parts()
     if code := model_code(name):
         parts.code[key] = code
@@ -76,14 +76,14 @@ def component_parts(key: str, component: Component) -> Parts:
 
 
 def file_settings(component: Component) -> dict[str, Any]:
-    """The settings that hold a path, at their default or not. The content counts, and not where it lies."""
+    """Return a plug-in's settings that hold a path, even at their default. The file's content counts, not its path."""
     if type(component) is TimmModel or built_in_part(type(component)):
         return {}
     return {name: value for name, value in component.model_dump().items() if _holds_a_path(value)}
 
 
 def changed_settings(settings: Settings, without: Iterable[str] = ()) -> dict[str, Any]:
-    """Those that are not at their default, so that a release can add a setting and leave ids alone."""
+    """Return the settings that are not at their default, so that a release can add a setting and change no id."""
     files = file_settings(settings) if isinstance(settings, Component) else {}
     return settings.model_dump(exclude_defaults=True, exclude={*files, *without})
 

@@ -12,7 +12,7 @@ from mers_ray.config.resources import Resources
 from mers_ray.jobs.footprint import Footprint
 
 MOST_TRIALS_PER_GPU = 4
-PROCESS_BYTES = 2**30  # Python with torch, timm and Ray
+PROCESS_BYTES = 2**30  # for Python with torch, timm and Ray
 TRIAL_MEMORY = 5 * 2**29  # the least that a trial gets. It leaves room for CUDA's libraries, and for selection
 INFERENCE_BYTES = 2**30  # a GPU's batch for evaluation and embeddings
 
@@ -26,7 +26,7 @@ class Room:
 
 
 def room_for(footprint: Footprint, resources: Resources) -> Room:
-    """The least that a run should start with. It is never more than there is, or Ray would let it wait for ever."""
+    """Return the least that a run should start with. Ray would wait for ever for more than exists, so it is capped."""
     on_host = PROCESS_BYTES + footprint.draws + (0 if resources.uses_gpu else footprint.training)
     memory = min(max(on_host, TRIAL_MEMORY), _most_memory(resources))
     if not resources.uses_gpu:
@@ -65,7 +65,7 @@ def slots_for(rooms: Collection[Room], resources: Resources) -> list[float]:
 
 
 def check_fits(footprint: Footprint, resources: Resources) -> None:
-    """Only what is sure not to fit is refused. A run that might fit is tried."""
+    """Refuse a run that is sure not to fit in memory. One that might fit is tried."""
     most_memory, largest_card = _most_memory(resources), max(machine.gpu_memory for machine in resources.machines)
     if resources.uses_gpu and largest_card:
         needs = [(footprint.least, largest_card, "the GPU"), (footprint.draws, most_memory, "this job")]

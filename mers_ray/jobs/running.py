@@ -36,7 +36,7 @@ def open_run(
 
 
 def saved_plugins(store: Store) -> list[str]:
-    """Keep a copy of the plug-ins that are loaded, and return its files' paths from the store's folder."""
+    """Save a copy of the loaded plug-ins, and return their paths relative to the store's folder."""
     if not (copy := copy_of_plugins()).plugins:
         return []
     folder = store.save_plugins(copy.files).relative_to(store.root)
@@ -44,7 +44,7 @@ def saved_plugins(store: Store) -> list[str]:
 
 
 def lacks_something(store: Store, job: Job, keep: Collection[str]) -> bool:
-    """Whether the run finished without its predictions, as earlier releases' did, or without what is to be kept."""
+    """Whether a finished run lacks its predictions, as runs of earlier releases do, or what `keep` asks for."""
     if not (record := finished_record(store, job)):
         return False
     has_predictions = store.predictions_file(record.run_id, len(record.episodes) - 1).exists()
@@ -59,7 +59,7 @@ def _save_config(store: Store, job: Job) -> None:
 
 
 def record_failure(store: Store, run_id: str, error: BaseException) -> None:
-    if is_disk_full(error):  # no fault of the run's, and the next would meet it too
+    if is_disk_full(error):  # this is not the run's fault, and the next run would fail too
         raise error
     trace = "".join(traceback.format_exception(error))
     store.save_failure(run_id, one_line(error), trace, diverged=isinstance(error, DivergedError))

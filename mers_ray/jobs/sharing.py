@@ -1,4 +1,4 @@
-"""What a sweep's runs have in common. It all follows from each job's `shared_work`."""
+"""Counting the work that a sweep's runs have in common, from each job's `shared_work`."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ STAND_IN_SIDE = 32
 
 @dataclass(frozen=True)
 class Sharing:
-    starts: int  # the different first episodes or, where there is one, pretrainings
+    starts: int  # the number of distinct first episodes, or of pretrainings for runs that have one
     ssl_trainings: int
     ssl_uses: int
 
@@ -36,7 +36,7 @@ def count_sharing(jobs: Iterable[Job]) -> Sharing:
 
 
 def stand_in_jobs(configs: Iterable[RunConfig]) -> Iterator[Job]:
-    """For a dry run without the data. Made-up images differ exactly where the real ones would."""
+    """Yield jobs for a dry run that lacks the data. Their made-up images differ exactly where the real ones would."""
     scenarios: dict[tuple[str, int], Scenario] = {}
     for config in configs:
         key = scenario_key(config.data, config.seed)
@@ -46,7 +46,7 @@ def stand_in_jobs(configs: Iterable[RunConfig]) -> Iterator[Job]:
 
 
 def _stand_in_images(data: Dataset) -> Decoded:
-    """They have hashes and labels, and no pixels."""
+    """Make up a data set whose images have hashes and labels, but no pixels."""
     listed = data.class_order if isinstance(data.class_order, tuple) else ()
     names = [item for item in listed if isinstance(item, str)]
     positions = [item for item in listed if isinstance(item, int)]

@@ -17,22 +17,22 @@ from mers_ray.store.records import RunRecord
 
 @dataclass(frozen=True)
 class Earlier:
-    """The same run as other code computed it, wholly or in part."""
+    """A result of the same run, finished or not, that other code computed."""
 
     record: RunRecord
     changed: tuple[str, ...]  # the parts that differ from today's
-    was_adopted: bool = False  # then `changed` counts from the code that it was adopted for
+    was_adopted: bool = False  # if so, `changed` is relative to the code that it was adopted for
 
 
 @dataclass(frozen=True)
 class Status:
     finished: dict[Job, RunRecord] = field(default_factory=dict)
     unfinished: list[Job] = field(default_factory=list)
-    outdated: dict[Job, Earlier] = field(default_factory=dict)  # of the unfinished
+    outdated: dict[Job, Earlier] = field(default_factory=dict)  # the unfinished jobs that have an earlier result
 
 
 class EarlierRuns:
-    """The store's runs, by the first half of their ids, which other code has in common with today's."""
+    """Finds a job's results from other code, by the first half of the id, which depends on settings and data only."""
 
     def __init__(self, store: Store, shown: Sequence[str] = ()) -> None:
         """`shown` has the ids of the runs that the sweep has listed, the most recently listed first."""
@@ -43,7 +43,7 @@ class EarlierRuns:
             self._ids[run_id.partition("-")[0]].append(run_id)
 
     def of(self, job: Job) -> Earlier | None:
-        """The one that the user saw last. Another may be from an edit that they have tried and taken back."""
+        """Return the job's earlier result that the user saw last. Others may be from edits that were taken back."""
         run_ids = [run_id for half in settings_digests(job) for run_id in self._ids[half] if run_id != job.run_id]
         records = [record for run_id in run_ids if (record := self._store.record(run_id)) and record.episodes]
         records = [record for record in records if _has_same_settings(job, record)]
@@ -80,7 +80,7 @@ def read_status(store: Store, jobs: Iterable[Job], shown: Sequence[str] = ()) ->
 
 
 def settings_digests(job: Job) -> set[str]:
-    """What the first half of the job's id is, and was."""
+    """Return the first half of the job's id, and also the one that it had in 0.2.0 if that differs."""
     today = job.run_id.partition("-")[0]
     return {today, settings_digest_in_0_2(job)} if job.parts.files else {today}
 
@@ -93,7 +93,7 @@ def changed_parts(job: Job, record: RunRecord) -> tuple[str, ...]:
 
 
 def with_other_data(store: Store, jobs: Sequence[Job], last_time: Iterable[str]) -> list[Job]:
-    """The jobs that had a result under the same settings when the sweep last ran, but on other images or labels."""
+    """Return the jobs that had a result for the same settings when the sweep last ran, but on other data."""
     by_arm = defaultdict(list)
     for record in filter(None, map(store.record, last_time)) if jobs else ():
         by_arm[_arm(record.settings)].append(record)
@@ -111,7 +111,10 @@ def _arm(settings: Mapping[str, Any]) -> tuple[Any, ...]:
 
 
 def _has_same_settings(job: Job, record: RunRecord) -> bool:
-    """An id leaves out defaults, which may have changed with the code, and paths. A file may have moved."""
+    """Compare the settings themselves, since an id leaves out defaults, which may have changed with the code.
+
+    Paths may differ, since data or a file may have moved.
+    """
     changed = changed_parts(job, record)
     unchanged_files = [key for key in job.code if key in job.config.settings and "." in key and key not in changed]
     for key, value in record.settings.items():
@@ -121,7 +124,7 @@ def _has_same_settings(job: Job, record: RunRecord) -> bool:
 
 
 def _given_files(job: Job) -> set[str]:
-    """The parts that are a single file, named by a setting that is not at its default."""
+    """Return the parts that are a single file, named by a setting that is not at its default."""
     return {
         f"{key}.{name}"
         for key, component in job.components.items()

@@ -1,4 +1,8 @@
-"""A plan's jobs as the store has them: in the precision that they began in, and beside the runs that a pin hides."""
+"""Matching a plan's jobs to what the store already has.
+
+A run keeps the precision that it began in. A run that has begun stays in its sweep, even if a `--set` pins an axis of
+the grid to another value.
+"""
 
 from collections.abc import Sequence
 
@@ -39,7 +43,7 @@ def stored_jobs(plan: Plan, store: Store, runs: Sequence[PlannedRun] | None = No
 
 
 def unpinned_plan(plan: Plan, machines: Sequence[Hardware]) -> Plan | None:
-    """The plan without the `--set`s that pin an axis, if there are any."""
+    """Return the plan without the `--set` options that pin an axis, or None if there are none or it needs them."""
     wider = plan.sweep.without_pins()
     if len(wider.overrides) == len(plan.sweep.overrides):
         return None
@@ -50,7 +54,10 @@ def unpinned_plan(plan: Plan, machines: Sequence[Hardware]) -> Plan | None:
 
 
 def with_begun_siblings(jobs: Jobs, whole: Plan | None, store: Store) -> Jobs:
-    """Pinning an axis narrows what runs, but takes none of the `whole` sweep's runs that have begun out of it."""
+    """Add the runs of the `whole` sweep that have begun.
+
+    Pinning an axis narrows what runs, but removes none of them.
+    """
     if whole is None or not store.run_ids():
         return jobs
     try:

@@ -1,1 +1,1 @@
-"""The content-addressed store: the one source of truth about what has been computed."""
+"""The store, which keeps each result under a hash of its inputs and is the only record of what has been computed."""

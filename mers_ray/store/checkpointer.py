@@ -16,7 +16,7 @@ SNAPSHOT_SECONDS = 180.0
 
 
 class Checkpointer:
-    """Without paths it only keeps time, for use outside a run."""
+    """Writes one computation's progress, loss curve and snapshots. Without paths it is only a stopwatch."""
 
     def __init__(
         self, key: str = "", snapshot: Path | None = None, progress: Path | None = None, curve: Path | None = None
@@ -24,14 +24,14 @@ class Checkpointer:
         self.key, self._snapshot, self._progress, self._curve = key, snapshot, progress, curve
         self._started = self._saved = time.monotonic()
         self.notes: list[str] = []  # for the user
-        self.stamp: Callable[[], dict[str, Any]] = dict  # what else goes into a snapshot
+        self.stamp: Callable[[], dict[str, Any]] = dict  # returns the extra fields of a snapshot
         self.resumed: dict[str, Any] = {}  # the stamp of the snapshot that it resumed from
         self._reported = self._curve_written = 0.0
         self._earlier_seconds = 0.0
 
     @property
     def seconds(self) -> float:
-        """Time spent, with that before the snapshot that it resumed from."""
+        """The time spent so far, including the time before the snapshot that it resumed from."""
         return self._earlier_seconds + time.monotonic() - self._started
 
     def report(self, fraction: float) -> None:
@@ -42,7 +42,7 @@ class Checkpointer:
 
     @contextmanager
     def recording(self, rates: list[float], losses: list[float]) -> Iterator[Callable[[], None]]:
-        """For a training that adds each epoch's loss to `losses`, and then calls what this yields.
+        """Yield a function that writes the loss curve. A training calls it after adding an epoch's loss to `losses`.
 
         The curve is also written if the training fails, since that is when a user wants to see it.
         """
@@ -71,7 +71,7 @@ class Checkpointer:
             self.save(make_snapshot)
 
     def save(self, make_snapshot: Callable[[], dict[str, Any] | None]) -> bool:
-        """Returns whether there was a snapshot to save, and a place for it."""
+        """Save a snapshot now. Return False if there is no snapshot to save, or no path for it."""
         if not self._snapshot or not (snapshot := make_snapshot()):
             return False
         write_tensors(self._snapshot, {**snapshot, **self.stamp(), "seconds": self.seconds})

@@ -1,4 +1,7 @@
-"""Files that are whole or absent, carry a format version, and load without running code."""
+"""Reading and writing the store's files.
+
+They are written atomically, carry a format number and load without running code.
+"""
 
 import hashlib
 import io
@@ -48,14 +51,14 @@ def write_json(path: Path, content: dict[str, Any], durable: bool = True) -> Non
 def write_tensors(path: Path, content: dict[str, Any]) -> None:
     import torch  # here, so that `status`, `ui` and `report` start without it
 
-    packed = io.BytesIO()  # writing by itself, torch would turn a full disk into an obscure RuntimeError
+    packed = io.BytesIO()  # if torch wrote to the file, a full disk would give an obscure RuntimeError
     torch.save({"format": FORMAT, **content}, packed)
     with atomic_write(path) as file:
         file.write(packed.getbuffer())
 
 
 def read_json(path: Path) -> dict[str, Any] | None:
-    """The file's content, or None if it is absent or damaged and so has to be computed."""
+    """Return the file's content, or None if it is absent or damaged and so has to be computed again."""
     try:
         content = json.loads(path.read_bytes())
     except FileNotFoundError:
@@ -67,7 +70,7 @@ def read_json(path: Path) -> dict[str, Any] | None:
 
 
 def read_tensors(path: Path) -> dict[str, Any] | None:
-    """As `read_json`."""
+    """Return the content of a `.pt` file, or None if it is absent or damaged and so has to be computed again."""
     import torch
 
     try:

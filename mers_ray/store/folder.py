@@ -26,7 +26,7 @@ class Store:
             raise InputError(f"--out: cannot write to {out}, since {nearest} is a file. Choose another folder.")
 
     def lock(self, key: str) -> BaseFileLock:
-        """An operating-system lock, which dies with its holder."""
+        """Return an operating-system lock, which is released when the process that holds it dies."""
         (self.root / "locks").mkdir(parents=True, exist_ok=True)
         return FileLock(self.root / "locks" / key, thread_local=False)
 
@@ -70,7 +70,7 @@ class Store:
             np.savez_compressed(file, allow_pickle=False, **columns)
 
     def save_plugins(self, files: dict[str, bytes]) -> Path:
-        """A folder with these files in it, which is named by their content."""
+        """Save these files in a folder that is named by a hash of their content, and return that folder."""
         folder = self.root / "plugins" / digest({name: hashlib.sha256(one).hexdigest() for name, one in files.items()})
         for name, content in files.items():
             if not (folder / name).exists():
@@ -101,7 +101,7 @@ class Store:
         self._file(run_id, "failure.json").unlink(missing_ok=True)
 
     def stored_id(self, run_id: str) -> str:
-        """The id of the adopted result from earlier code that stands in for this run, or else its own."""
+        """Return the id under which the run's result is stored: that of an adopted earlier result, or its own."""
         content = self.adoption(run_id)
         return content["run_id"] if content else run_id
 
@@ -109,7 +109,7 @@ class Store:
         return read_json(self._file(run_id, "adopted.json"))
 
     def adopt(self, run_id: str, earlier_id: str, code: dict[str, str]) -> None:
-        """`code` is today's, for which the earlier result is accepted."""
+        """Let an earlier result stand in for a run. `code` has the present parts, for which it is accepted."""
         write_json(self._file(run_id, "adopted.json"), {"run_id": earlier_id, "code": code, "time": time.time()})
 
     def unadopt(self, run_id: str) -> None:
@@ -149,7 +149,7 @@ class Store:
         return self.shared_file(key).exists()
 
     def shared(self, key: str, make: Callable[[], dict[str, Any]], wait: bool = True) -> dict[str, Any]:
-        """An artifact that runs have in common. The first to ask makes it.
+        """Return an artifact that several runs use. The first run to ask for it makes it.
 
         The others wait or, with `wait=False`, get `filelock.Timeout`.
         """
@@ -179,7 +179,7 @@ class Store:
         return self.root / "shared" / f"{key}.pt"
 
     def curve_file(self, key: str) -> Path:
-        """A run's own episode has its curve in the run's folder."""
+        """The loss curve of a run's own episode is in the run's folder. That of shared work is in `losses/`."""
         run_id, is_own, episode = key.rpartition("-episode")
         return self._file(run_id, f"losses{episode}.json") if is_own else self.root / "losses" / f"{key}.json"
 
@@ -190,7 +190,7 @@ class Store:
         return self._file(run_id, "weights.pt")
 
     def config_file(self, run_id: str) -> Path:
-        """A sweep file for this run alone."""
+        """Return the path of a sweep file that describes this run alone."""
         return self._file(run_id, "config.json")
 
     def snapshot_file(self, key: str) -> Path:

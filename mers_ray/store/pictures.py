@@ -1,4 +1,4 @@
-"""What a finished run keeps of its images and embeddings, in place of weights and features."""
+"""The small pictures that a run keeps of its exemplars and embeddings, in place of weights and features."""
 
 import io
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ SHEET_CLASSES, SHEET_EXEMPLARS, SHEET_TILE = 10, 8, 32
 
 
 def exemplar_sheet(exemplars: Sequence[np.ndarray], read: Callable[[np.ndarray], np.ndarray]) -> bytes:
-    """A PNG with a row for each class, and its exemplars from the best on. Places left over are white."""
+    """Return a PNG with a row of exemplars for each class, the best ranked first. Unused places are white."""
     rows = [indices[:SHEET_EXEMPLARS] for indices in exemplars[:SHEET_CLASSES] if len(indices)]
     sheet = Image.new("RGB", (SHEET_TILE * max(map(len, rows)), SHEET_TILE * len(rows)), "white")
     for row, indices in enumerate(rows):
@@ -28,7 +28,7 @@ def exemplar_sheet(exemplars: Sequence[np.ndarray], read: Callable[[np.ndarray],
 
 
 def projection(vectors: np.ndarray) -> "Tensor":
-    """The first two principal components, in float16."""
+    """Project the vectors onto their first two principal components, in float16."""
     import torch
 
     from mers_ray.common.randomness import seeded_globals

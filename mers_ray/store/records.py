@@ -1,4 +1,4 @@
-"""What the store keeps of a run and of a search. docs/store.md describes the files."""
+"""What the store keeps of a run and of a search. `store/version.py` describes the files."""
 
 from statistics import fmean
 from typing import Any, Literal
@@ -12,10 +12,10 @@ class EpisodeRecord(BaseModel):
     test_sizes: list[int] = []  # the number of test images behind each of those
     accuracy_by_step: list[tuple[int, float]] = []  # under `train.evaluate_every`: the run's steps so far, and `aa`
     pooled: dict[str, float] = {}  # percent, on all `stream` classes so far, the `pretraining` ones, and `both`
-    class_hits: list[int] = []  # of joint training alone: for each class, the test images that were classified rightly
-    class_tests: list[int] = []  # and how many it has
+    class_hits: list[int] = []  # only in joint training: each class's number of correctly classified test images
+    class_tests: list[int] = []  # and its number of test images
     metrics: dict[str, float] = {}  # of plug-ins, by name
-    present: list[int] = []  # the classes that were ranked, unless they are just the new ones
+    present: list[int] = []  # the classes that were ranked. Empty if they are just the new ones
     class_sizes: list[int] = []  # for each of the episode's classes, the images that the selector can choose from
     exemplars: list[list[int]] = []  # and those that it chose, as ranked positions among the class's training images
     selector_values: dict[str, list[float]] = {}  # such as `delta.model`, for each class that was ranked
@@ -25,7 +25,7 @@ class EpisodeRecord(BaseModel):
     train_flops: int = 0
     ssl_flops: int = 0
     select_flops: int = 0
-    iterations: int | None = None  # format 1 has neither of these two
+    iterations: int | None = None  # format 1 lacks this and `stored_bytes`
     stored_bytes: int | None = None  # the buffer's encoded images and logits, after the episode
     stored_images: int | None = None  # earlier records lack it
     notes: list[str] = []  # for the user
@@ -33,13 +33,13 @@ class EpisodeRecord(BaseModel):
 
     @property
     def average_accuracy(self) -> float:
-        """The mean of its row. With pretraining classes, or without a matrix, all test images count the same."""
+        """The mean of `accuracy`. With pretraining classes or recurring classes, it is pooled over all test images."""
         return self.pooled.get("both", self.pooled["stream"]) if self.pooled else fmean(self.accuracy)
 
 
 class RunRecord(BaseModel):
     run_id: str
-    settings: dict[str, Any]  # by dotted key, without those that the run does not use
+    settings: dict[str, Any]  # by dotted key, without the settings that the run does not use
     code: dict[str, str]  # for each part, its declared version, or a hash of the user's code or file
     data: str  # a hash of the samples
     classes: list[str]  # in the order of arrival
@@ -48,12 +48,15 @@ class RunRecord(BaseModel):
     episodes: list[EpisodeRecord] = []
     # Formats 1 and 2 have none of the following.
     other_environments: list[dict[str, str]] = []  # where it was resumed, or where its shared work was done
-    shared: dict[str, str] | None = None  # the keys of the shared artifacts that it uses, by what they are
+    shared: dict[str, str] | None = None  # the keys of its shared artifacts, by names such as `first episode`
     adopted: list[str] = []  # the parts that had changed since the checkpoint or embedding that it took over
 
     @property
     def conditions(self) -> dict[str, set[str]]:
-        """What changes a run's numbers and is not fixed by its sweep file. A resumed run may have met several."""
+        """The conditions that change a run's numbers and that its sweep file does not fix.
+
+        Each is a set, since a resumed run may have had several values.
+        """
         environments = [self.environment, *self.other_environments]
         found = {key: {environment[key] for environment in environments} for key in ("threads", "device", "torch")}
         return {"precision": {self.settings["train.precision"]}, **found}
@@ -64,7 +67,7 @@ class RunRecord(BaseModel):
 
 
 class LossCurve(BaseModel):
-    """Of one training: an episode's, a pretraining, or a self-supervised one."""
+    """The losses of one training: an episode, a pretraining, or a self-supervised training."""
 
     run_id: str  # of the run that did it
     rates: list[float]  # the learning rate at the start of each epoch, also of those still to come
@@ -97,7 +100,7 @@ class SearchRecord(BaseModel):
 
     @property
     def counted(self) -> list[TrialRecord]:
-        """If `samples` has been lowered, the later trials stay stored but play no part."""
+        """The first `samples` trials. If `samples` has been lowered, the later ones stay stored but are ignored."""
         return self.trials[: self.samples]
 
     @property

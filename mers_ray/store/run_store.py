@@ -1,4 +1,8 @@
-"""The store as one run uses it. Nothing is saved once the run's files have changed, and what is saved says where."""
+"""The store as one run uses it.
+
+It refuses to save a result once the run's input files have changed. It gives saved work a stamp, which says in which
+environments it was computed and which changed parts were adopted.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -28,7 +32,7 @@ class RunStore:
         self._used: list[dict[str, Any]] = []  # the stamps of the shared artifacts that the run has used
 
     def open(self) -> tuple[RunRecord, dict[str, Any] | None]:
-        """The run's record so far, and the checkpoint to go on from, if there is one."""
+        """Return the run's record so far, and the checkpoint to resume from, if there is one."""
         record, checkpoint = self._new_record, None
         if (stored := self._store.record(self._run_id)) and stored.finished:
             return stored, None
@@ -44,7 +48,7 @@ class RunStore:
         return self._store.has_shared(self._keys[name])
 
     def shared(self, name: str, make: Make, wait: bool = True) -> dict[str, Any]:
-        """The artifact of this name, such as `first episode` or `simclr 3`. The first run to ask makes it."""
+        """Return the shared artifact of this name, such as `first episode` or `simclr 3`, making it if need be."""
 
         def make_and_stamp() -> dict[str, Any]:
             checkpointer = self._checkpointer(self._keys[name])
@@ -81,14 +85,14 @@ class RunStore:
         return checkpointer
 
     def _stamp(self, resumed: dict[str, Any]) -> dict[str, Any]:
-        """Where some work was done, before and after any resume, and whether it began under other code."""
+        """Return where some work was done, before and after any resume, and which parts changed since it began."""
         self._check()
         before, here = _stamp_of(resumed), self._new_record.environment
         return {"environments": _distinct([*before["environments"], here]), "adopted": before["adopted"]}
 
 
 def _stamp_of(stored: dict[str, Any]) -> dict[str, Any]:
-    """Files of formats 1 and 2 have none."""
+    """Return a stored file's stamp. It is empty for formats 1 and 2, which had no stamps."""
     return {key: stored.get(key, []) for key in ("environments", "adopted")}
 
 
