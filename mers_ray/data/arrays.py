@@ -1,4 +1,4 @@
-"""Images that are already in memory, from their usual shapes and types to uint8, N × height × width × channels."""
+"""Converting images that are already in memory to uint8 arrays of N × height × width × channels."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,13 +12,13 @@ from mers_ray.data.images import as_rgb, fit
 
 CHANNELS = (1, 3, 4)
 WANTED_SHAPE = "N × height × width, with 1, 3 or 4 channels after N or last, or with none"
-# Fractions that reach above 1 and stay below this are on some other scale, and would be almost black.
+# Fractional values whose maximum is between 1 and this are on an unknown scale. Read as 0 to 255, they are near black.
 DIMMEST_WHITE = 32
 CHUNK_IMAGES = 256
 
 
 class ArrayError(ValueError):
-    """Its text goes on from "the data set gave"."""
+    """A data set gave unusable arrays. The message completes a sentence that begins "the data set gave"."""
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -29,7 +29,7 @@ def as_array(values: Any) -> np.ndarray:
 
 
 def as_uint8(splits: Mapping[str, Any], side: int | None) -> dict[str, np.ndarray]:
-    """All splits get one scale. `side` is the size for images that differ in theirs."""
+    """Convert all splits, with one scale for their values. If the images differ in size, they are fitted to `side`."""
     # Each split becomes a list of arrays of images. A list of single images may have many sizes.
     blocks = {name: _blocks(images) for name, images in splits.items()}
     every_block = [block for of_split in blocks.values() for block in of_split]
@@ -70,7 +70,7 @@ def _channels_last(block: np.ndarray, count: int | None = None) -> np.ndarray:
 
 
 def _factor(blocks: list[np.ndarray]) -> int:
-    """What brings the values to the range 0 to 255. uint8 is there already."""
+    """Return the factor that brings the values to the range 0 to 255. Images in uint8 are in that range already."""
     others = [block for block in blocks if block.dtype != np.uint8]
     if not others:
         return 1
@@ -89,7 +89,7 @@ def _factor(blocks: list[np.ndarray]) -> int:
 def _converted(block: np.ndarray, factor: int) -> np.ndarray:
     if block.dtype != np.uint8:
         values, block = block, np.empty(block.shape, np.uint8)
-        for start in range(0, len(block), CHUNK_IMAGES):  # a copy of all in floats might not fit
+        for start in range(0, len(block), CHUNK_IMAGES):  # all images as floats might not fit in memory
             part = slice(start, start + CHUNK_IMAGES)
             block[part] = np.rint(values[part].astype(np.float32) * factor)
     if block.shape[3] == 4:
@@ -98,7 +98,7 @@ def _converted(block: np.ndarray, factor: int) -> np.ndarray:
 
 
 def _stacked(blocks: dict[str, list[np.ndarray]], side: int | None) -> dict[str, np.ndarray]:
-    """At one size, and in colour if any image is."""
+    """Stack each split's images at one size, and in colour if any image is in colour."""
     images = {name: [image for block in of_split for image in block] for name, of_split in blocks.items()}
     shapes = [image.shape for of_split in images.values() for image in of_split]
     if len(set(shapes)) == 1:

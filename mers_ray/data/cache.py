@@ -1,4 +1,4 @@
-"""From a data set's settings to its decoded images. They are decoded only if the cache has none that still hold."""
+"""From a data set's settings to its decoded images. They are decoded only if the cache has no valid copy."""
 
 import hashlib
 import warnings
@@ -29,24 +29,24 @@ class Entry:
 
     key: str
     subset: Subset
-    state: str | None  # of the files, when they were read. With None the images are never reused
+    state: str | None  # a hash of the files' state when they were read. With None, the images are never reused
     bits: int
     with_more_frames: int
     described: dict[str, Any]  # what `Decoded` says about the source
 
 
 def source_key(dataset: Dataset) -> str:
-    """Equal for data settings that load the same images."""
+    """Return a key that is equal for data settings that load the same images."""
     return digest([dataset.model_dump(exclude=set(SCENARIO_SETTINGS)), code_of(type(dataset))])
 
 
 def open_decoded(dataset: Dataset, others: Sequence[Dataset] = ()) -> Decoded:
-    """At least the images that `dataset` uses. `others` are the sweep's other settings of the same source."""
+    """Return at least the images that `dataset` uses. `others` are the sweep's other settings of the same source."""
     index = decoded_path(f"{source_key(dataset)}.subsets")
     index.parent.mkdir(parents=True, exist_ok=True)
     require_locks(index.parent, "MERS_RAY_CACHE")
     with FileLock(index.with_suffix(".lock")), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="PIL")  # of metadata that we do not use
+        warnings.filterwarnings("ignore", module="PIL")  # it warns of metadata that we do not use
         stored = (read_json(index) or {}).get("entries", [])
         entries = [Entry(**entry | {"subset": Subset(**entry["subset"])}) for entry in stored]
         wanted = partial(subset_for, dataset, others)
@@ -61,7 +61,7 @@ def open_decoded(dataset: Dataset, others: Sequence[Dataset] = ()) -> Decoded:
             return _with_sentences(*found, described)
 
         subset = wanted(loaded.class_names, loaded.pretrain_classes)
-        # Before decoding, so that a file which changes meanwhile is noticed next time.
+        # The state is taken before decoding, so that a file which changes meanwhile is noticed next time.
         state = state_of_listing(subset, False) if loaded.lists_files else state or _state_of_source(dataset)
         splits = narrowed(dataset, loaded, subset)
         key, findings = write_decoded(loaded, splits, dataset.image_size, index.with_suffix(".unfinished"))
@@ -93,7 +93,7 @@ def _state_of_source(dataset: Dataset) -> str | None:
 
 
 def _state_of_listing(dataset: Dataset, loaded: Loaded, subset: Subset, has_16_bits: bool) -> str:
-    """Of the subset's classes. The other files count only if the size or the 16-bit scale follows from them."""
+    """Hash the state of the subset's files. Other classes count only if they decide the size or the 16-bit scale."""
     all_count = has_16_bits or not dataset.image_size
     parts: list[Any] = [loaded.class_names, loaded.pretrain_classes, loaded.test_share, DECODING_VERSION]
     for split in (loaded.splits if all_count else of_classes(loaded, subset.classes)).values():
@@ -109,7 +109,7 @@ def _described(loaded: Loaded) -> dict[str, Any]:
 
 
 def _with_sentences(entry: Entry, decoded: Decoded, described: dict[str, Any]) -> Decoded:
-    """Sources with equal images share them in the cache, but each has its own sentences."""
+    """Add this source's counts and notes. Sources with equal images share them in the cache, but not their notes."""
     notes = list(described["notes"])
     if entry.bits:
         white = 2**entry.bits - 1

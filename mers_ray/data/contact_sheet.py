@@ -16,7 +16,7 @@ CELL_WIDTH, CELL_HEIGHT = (TRAIN_TILES + TEST_TILES) * (TILE + GAP) + 8 * GAP, C
 
 
 def contact_sheet(scenario: Scenario) -> Image.Image:
-    """The classes in their order of arrival, down each column. A gap parts the training images from the test images."""
+    """Draw the classes down each column, in their order of arrival. A gap separates training and test images."""
     names = scenario.class_names[:MOST_CLASSES]
     columns = math.ceil(math.sqrt(len(names) * CELL_HEIGHT / CELL_WIDTH))
     rows = math.ceil(len(names) / columns)
@@ -41,12 +41,12 @@ def contact_sheet(scenario: Scenario) -> Image.Image:
 
 
 def _spread(indices: np.ndarray, count: int) -> np.ndarray:
-    """From the first to the last, since a class's first files may all be of one kind."""
+    """Pick evenly from the first index to the last, since a class's first files may all be of one kind."""
     return indices[np.linspace(0, len(indices) - 1, min(count, len(indices)), dtype=np.int64)]
 
 
 def _font() -> ImageFont.FreeTypeFont:
-    """Pillow's own has hardly more than ASCII."""
+    """Load matplotlib's font, since Pillow's own covers little more than ASCII."""
     from matplotlib import get_data_path
 
     return ImageFont.truetype(Path(get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), 13)

@@ -19,7 +19,7 @@ from mers_ray.data.loaded import SPLITS, Labelled, Loaded
 from mers_ray.data.pixels import Images, open_images
 from mers_ray.store.files import atomic_write, digest, read_json, write_json
 
-CACHE_FORMAT = 2  # not the store's: releases that are installed side by side share the decoded images
+CACHE_FORMAT = 2  # separate from the store's format, so that releases installed side by side share the cache
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Split:
 
 @dataclass(frozen=True)
 class Decoded:
-    """It has the names of all classes, but may lack the images that the sweep does not use."""
+    """A decoded data set. It has the names of all classes, but may lack the images that the sweep does not use."""
 
     key: str
     train: Split
@@ -96,7 +96,7 @@ def write_decoded(loaded: Loaded, splits: dict[str, Labelled], side: int | None,
 
 
 def _decodable(loaded: Loaded, splits: dict[str, Labelled], side: int | None) -> dict[str, np.ndarray | ImageFiles]:
-    """The size and the 16-bit scale follow from all files, so that an image has the same pixels in every subset."""
+    """Prepare the splits. All files decide the size and 16-bit scale, so an image has the same pixels in any subset."""
     files = loaded.files
     width, height = common_size_of_files(files) if files and not side else (side or 0, side or 0)
     depth = Depth(files)

@@ -1,4 +1,4 @@
-"""Writing a split's images to one `.npy` file, a chunk at a time. Decoding that was cut short carries on."""
+"""Writing a split's images to one `.npy` file, a chunk at a time. Decoding that was interrupted resumes."""
 
 import hashlib
 import os
@@ -25,7 +25,7 @@ TELL_EVERY_SECONDS = 30.0
 
 
 def state_of_files(paths: Iterable[ImageFile | Path]) -> str:
-    """The change time moves even when a copy keeps a file's size and modification time."""
+    """Hash the files' names, sizes and times. The change time moves even if a copy keeps the modification time."""
     state = hashlib.sha256()
     for path in paths:
         with suppress(OSError):
@@ -35,7 +35,7 @@ def state_of_files(paths: Iterable[ImageFile | Path]) -> str:
 
 
 def write_images(path: Path, images: np.ndarray | ImageFiles, side: int | None) -> tuple[np.ndarray, Findings]:
-    """Returns a hash of each image, and what was found out about the files. `side` scales and crops them."""
+    """Write the images, scaled and cropped to `side` if it is given. Returns their hashes and the findings."""
     count, height, width, channels = images.shape
     shape = (side or height, side or width, channels)
     image_bytes = int(np.prod(shape))
@@ -71,7 +71,10 @@ def write_images(path: Path, images: np.ndarray | ImageFiles, side: int | None) 
 
 
 class Journal:
-    """A line for each chunk of image files that is safely in the `.npy` file. An array is quick, and gets none."""
+    """A file with a line for each chunk that is safely in the `.npy` file.
+
+    Arrays are quick to write, so they get no lines.
+    """
 
     def __init__(self, npy_file: Path, images: np.ndarray | ImageFiles, parts: list[slice]) -> None:
         self._path, self._states = npy_file.with_suffix(".journal"), []
@@ -91,7 +94,7 @@ class Journal:
         return f"{found.bits} {found.with_more_frames} {self._states[number]}\n"
 
     def _read(self, images: ImageFiles) -> None:
-        """The chunks in which an earlier attempt has written what we would write now."""
+        """Find the chunks in which an earlier attempt has written what we would write now."""
         numbers = {state: number for number, state in enumerate(self._states)}
         for line in self._path.read_text().splitlines():
             *counts, state = line.split(" ")

@@ -19,7 +19,7 @@ from mers_ray.data.opening import BrokenImageError, ImageFile, read_image
 
 USUAL_BITS = (8, 10, 12, 14, 16)
 FULL_BITS = 16
-ALMOST_BLACK = 16  # an image whose brightest pixel is below this, of 255
+ALMOST_BLACK = 16  # an image is almost black if its brightest pixel is below this, out of 255
 MOST_ALMOST_BLACK = 0.9  # share of the images; above it, a few outliers have set the scale
 SIXTEEN_BIT_CHANNELS = re.compile(r";16[BLN]")  # in Pillow's name for a file's layout, such as `RGB;16B`
 
@@ -33,7 +33,10 @@ class Peak(NamedTuple):
 
 
 class Depth:
-    """The splits of a data set share one. It reads the files only once a 16-bit image has been met."""
+    """The bits in use, which all splits of a data set share.
+
+    The files are read only once a 16-bit image has been met.
+    """
 
     def __init__(self, files: Sequence[ImageFile]) -> None:
         self._files = files
@@ -66,7 +69,7 @@ def deep_pixels(image: Image.Image) -> np.ndarray:
 
 
 def _bits_in_use(files: Sequence[ImageFile]) -> int:
-    """The fewest of the usual bits that hold the brightest pixel of all."""
+    """Return the smallest of the usual bit depths that holds the brightest pixel of all files."""
     peaks = []
     for file in files:
         with suppress(BrokenImageError):  # decoding names it, if a run uses it

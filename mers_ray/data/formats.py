@@ -23,12 +23,12 @@ UNREADABLE_ENDINGS = {
     ".jxl": "JPEG XL",
     ".jxr": "JPEG XR",
 }
-# Scanners and downloads leave such files without an ending: the offset of a signature, the signature, the format.
+# Scanners and downloads may leave such files without an ending. Each entry is an offset, a signature and a format.
 UNREADABLE_SIGNATURES = ((128, b"DICM", "DICOM"), (4, b"ftyphei", "HEIC"), (4, b"ftypmif1", "HEIC"))
 SIGNATURE_BYTES = 132
-# Annotations may be as many as the images, so they are not opened. A backup would repeat its image.
+# These are skipped unopened: there may be an annotation file for every image, and a backup would repeat its image.
 SKIPPED_ENDINGS = (".csv", ".json", ".txt", ".xml", ".xmp", ".yaml", ".bak", ".orig", "_original", "~")
-# Pillow also identifies these, which hold other data, or have no signature and so match by chance.
+# Pillow identifies these formats too, but they hold other data, or have no signature and so match by chance.
 DOUBTFUL_FORMATS = frozenset({"BUFR", "CUR", "GBR", "GRIB", "HDF5", "IM", "IMT", "IPTC", "MPEG", "SPIDER", "TGA"})
 NAME_WITH_QUERY = re.compile(r"(\.\w+)[?#&]")  # as in `cat.jpg?w=800`
 

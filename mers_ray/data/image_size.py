@@ -16,7 +16,7 @@ Size = tuple[int, int]  # width and height
 
 
 def common_size(sizes: Sequence[Size]) -> Size:
-    """The size that all share, or else a square of the median shorter side. No side is above 224."""
+    """Return the size that all images share, or else a square of the median shorter side. No side is above 224."""
     if len(set(sizes)) == 1 and max(sizes[0]) <= LARGEST_DEFAULT_SIDE:
         return sizes[0]
     side = min(int(np.median(np.min(sizes, axis=1))), LARGEST_DEFAULT_SIDE)
@@ -24,7 +24,7 @@ def common_size(sizes: Sequence[Size]) -> Size:
 
 
 def common_size_of_files(files: Sequence[ImageFile]) -> Size:
-    """Most large data sets are settled by a sample, so that the files which no run uses need not be opened."""
+    """Return the `common_size` of the files. A sample settles most large data sets, so unused files stay unopened."""
     if len(files) > SAMPLED_FILES:
         sample = _sizes([files[row] for row in stream(0, "image size").choice(len(files), SAMPLED_FILES, False)])
         if len(sample) > SAMPLED_FILES / 2:
@@ -45,7 +45,7 @@ def _sizes(files: Sequence[ImageFile]) -> list[Size]:
 
 def _upright_size(image: Image.Image) -> Size:
     width, height = image.size
-    # Pillow gives a TIFF's size after the turn. A square is spared the look, which may decode the whole image.
+    # Pillow gives a TIFF's size after the turn. A square needs no EXIF, whose reading may decode the whole image.
     if image.format == "TIFF" or width == height:
         return width, height
     return (height, width) if orientation(image) in QUARTER_TURNS else (width, height)

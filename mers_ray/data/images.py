@@ -18,19 +18,22 @@ SMALLEST_SIDE_FOR_THREADS = 100  # smaller images spend their time in Python, wh
 class Findings(NamedTuple):
     """What decoding has found out about some files."""
 
-    bits: int = 0  # that the 16-bit images were scaled from, or 0 if there were none
+    bits: int = 0  # the depth that the 16-bit images were scaled from, or 0 if there were none
     with_more_frames: int = 0  # files of which only the first frame was read
     broken: tuple[str, ...] = ()  # each file that could not be read, with the cause
 
 
 class ImageFiles:
-    """Stands in for a uint8 array of RGB images."""
+    """Image files that stand in for a uint8 array of RGB images, and are decoded when they are read."""
 
     def __init__(self, files: Sequence[ImageFile], width: int, height: int, depth: Depth) -> None:
         self.files, self.shape, self.depth = files, (len(files), height, width, 3), depth
 
     def read(self, part: slice) -> tuple[np.ndarray, Findings]:
-        """A broken file gives a black image and a finding, so that one pass finds them all."""
+        """Decode some files.
+
+        A broken one gives a black image and a finding, so that one pass finds all broken files.
+        """
         with ThreadPoolExecutor(usable_cpus() if self.shape[1] >= SMALLEST_SIDE_FOR_THREADS else 1) as pool:
             images, findings = zip(*pool.map(self._decode_file, self.files[part]), strict=True)
         return np.stack(images), combined(findings)

@@ -1,4 +1,4 @@
-"""What a data set's `load` has returned, checked and in one form."""
+"""Checking what a data set's `load` has returned, and bringing it into one form."""
 
 import os
 from dataclasses import dataclass
@@ -35,13 +35,13 @@ class Loaded:
     splits: dict[str, Labelled]  # each of SPLITS
     class_names: list[str]
     pretrain_classes: int
-    test_share: float  # that has yet to be held out, or 0 if there is a test set
+    test_share: float  # the share that has yet to be held out, or 0 if there is a test set
     split_origin: str
     notes: list[str]
 
     @property
     def files(self) -> list[ImageFile]:
-        """Empty if the images are in memory."""
+        """The image files of all splits. The list is empty if the images are in memory."""
         return [file for split in self.splits.values() if isinstance(split.images, list) for file in split.images]
 
     @property
@@ -114,7 +114,7 @@ def _one_for_each(split: str, given: Any, count: int) -> np.ndarray:
 
 
 def _numbered(labels: dict[str, np.ndarray], class_names: Any) -> tuple[list[str], dict[str, np.ndarray]]:
-    """The classes' names, and each label as a position among them."""
+    """Return the names of the classes, and each label as a position among those names."""
     distinct = {name: np.unique(values, return_inverse=True) for name, values in labels.items()}
     values = [value for found, _ in distinct.values() for value in found.tolist()]
     if class_names is None:

@@ -1,4 +1,4 @@
-"""Opening an image file. Sound pixels are read whatever state the metadata is in."""
+"""Opening an image file. If its pixels are intact, they are read even if its metadata is damaged."""
 
 import io
 from collections.abc import Callable
@@ -27,12 +27,12 @@ QUARTER_TURNS = (5, 6, 7, 8)  # these swap width and height
 
 
 class PackedFile(Protocol):
-    """An image file inside another file, such as a cell of a table. `str` of it says where."""
+    """An image file inside another file, such as a cell of a table. Its `str` says where it is."""
 
     def read_bytes(self) -> bytes: ...
 
     def __fspath__(self) -> str:
-        """The file that holds it."""
+        """Return the path of the file that holds the image."""
 
 
 # Paths are text, since a million Path objects take seconds to make.
@@ -40,7 +40,7 @@ ImageFile = str | PackedFile
 
 
 class BrokenImageError(Exception):
-    """Its text names the file and the cause."""
+    """An image cannot be read. The message names the file and the cause."""
 
 
 def file_bytes(file: ImageFile) -> bytes:
@@ -48,7 +48,7 @@ def file_bytes(file: ImageFile) -> bytes:
 
 
 def read_image(file: ImageFile, read: Callable[[Image.Image], T]) -> T:
-    """What `read` makes of the opened image."""
+    """Open the image, and return `read(image)`."""
     try:
         with Image.open(file if isinstance(file, str) else io.BytesIO(file.read_bytes())) as image:
             # Pillow would take the small preview of a camera's raw file for the photograph.
@@ -68,7 +68,7 @@ def read_image(file: ImageFile, read: Callable[[Image.Image], T]) -> T:
 
 
 def orientation(image: Image.Image) -> int:
-    """EXIF's, which is 1 for an upright image and for one whose EXIF cannot be read."""
+    """Return the EXIF orientation, which is 1 for an upright image and for one whose EXIF cannot be read."""
     with suppress(Exception):
         if (value := image.getexif().get(ExifTags.Base.Orientation)) in TURNS:
             return int(value)
@@ -76,7 +76,7 @@ def orientation(image: Image.Image) -> int:
 
 
 def upright(image: Image.Image) -> Image.Image:
-    """`ImageOps.exif_transpose` also writes the EXIF again, and fails on any mistyped tag in it."""
+    """Turn the image upright. `ImageOps.exif_transpose` would also rewrite the EXIF, and fail on a mistyped tag."""
     image.load()
     turn = TURNS.get(orientation(image))
     return image if turn is None else image.transpose(turn)
@@ -92,7 +92,7 @@ def has_more_frames(image: Image.Image) -> bool:
 
 
 def _png_without_metadata(content: bytes) -> io.BytesIO:
-    """Pillow refuses a PNG file for a text or a colour profile that is over 1 MB, or has a wrong checksum."""
+    """Strip the metadata. Pillow refuses a PNG whose text or colour profile is over 1 MB or has a wrong checksum."""
     kept, start = [content[: len(PNG_SIGNATURE)]], len(PNG_SIGNATURE)
     while content.startswith(PNG_SIGNATURE) and start < len(content):
         stop = start + 12 + int.from_bytes(content[start : start + 4])  # a length, a type, the data and a checksum

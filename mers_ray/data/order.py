@@ -11,7 +11,10 @@ POSITION_HINT = " For positions, write every number plainly: 3, and not 03, 3.0 
 
 
 def class_order(dataset: Dataset, names: list[str], marked: int, seed: int) -> list[int]:
-    """The data set's labels, pretraining classes first. Its first `marked` classes are for pretraining alone."""
+    """Return the run's labels in order, with the pretraining classes first.
+
+    The data set's first `marked` classes may be used only for pretraining.
+    """
     order, pretraining = dataset.class_order, dataset.pretrain_classes
     labels = chosen_classes(dataset, names, marked)
     count_classes(dataset, len(labels))
@@ -65,7 +68,7 @@ def _check_episodes(classes: int, episodes: int, first: int | None) -> None:
 
 
 def _published_permutation(order: str, count: int) -> list[int]:
-    """As those libraries draw it from their seed."""
+    """Return the permutation that iCaRL or Avalanche draws from this seed."""
     source, seed = order.split(":")
     if source == "icarl":
         return np.random.RandomState(int(seed)).permutation(count).tolist()

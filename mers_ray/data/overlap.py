@@ -8,7 +8,7 @@ from mers_ray.data.decoded import Split
 
 # Public data sets share well under 1% of their test images, and a split that was copied shares all of them.
 MOST_SHARED = 0.25
-# So few images of a single colour are blanks or a toy data set, and no sign of a copied split.
+# Up to this many shared images of a single colour are taken for blanks or a toy data set, not for a copied split.
 MOST_BLANKS = 10
 
 

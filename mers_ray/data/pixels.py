@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-# Above TinyImageNet, and below 10,000 images of 224 pixels.
+# A split up to this size stays on the device. TinyImageNet fits, and 10,000 images of 224 pixels do not.
 MOST_RESIDENT_BYTES = 5 * 2**28
 CHUNK_IMAGES = 1024
 READING_THREADS = 8  # a solid-state disk reaches its speed only with several reads under way
@@ -21,7 +21,10 @@ EpochDraws = dict[str, np.ndarray]  # the same for all of an epoch's steps: step
 
 
 class DiskImages:
-    """A uint8 `.npy` file, read by index. Mapped into memory, every page that was touched would count as used."""
+    """A uint8 `.npy` file that is read by index.
+
+    If it were memory-mapped, every page read would count as used memory.
+    """
 
     def __init__(self, path: Path, shape: tuple[int, ...], offset: int) -> None:
         self.shape, self._path, self._offset = shape, path, offset
@@ -54,12 +57,12 @@ Images = np.ndarray | ReadByIndex  # uint8, N × height × width × channels
 
 
 def to_float(images: Tensor) -> Tensor:
-    """uint8 N × H × W × C to floats in [0, 1], N × C × H × W, which are channels-last in memory."""
+    """Convert uint8 N × H × W × C to floats in [0, 1] of N × C × H × W, which are channels-last in memory."""
     return images.permute(0, 3, 1, 2) / 255
 
 
 def step_by_step(draws: EpochDraws, device: torch.device) -> Iterator[Draws]:
-    """An epoch's draws go to the device at once, so that no step has to wait for a copy."""
+    """Yield each step's draws. The whole epoch's go to the device at once, so that no step waits for a copy."""
     on_device = {name: torch.tensor(array, device=device) for name, array in draws.items()}
     for step in range(len(draws["image"])):
         yield {name: tensor[step] for name, tensor in on_device.items()}
@@ -86,9 +89,9 @@ class Pixels:
         return torch.from_numpy(self.images[indices]).to(self.device)
 
     def chunks(self, indices: np.ndarray) -> Iterator[Tensor]:
-        """The images in order: all at once or, from disk, as many as are sure to fit."""
+        """Yield the images in order: all at once if they are on the device, or else in chunks that are sure to fit."""
         if self.resident is not None:
-            return iter([self[indices]] if len(indices) else [])  # now, since sending the indices waits for the device
+            return iter([self[indices]] if len(indices) else [])  # not lazy: sending indices waits for the device
         return (self[indices[start : start + CHUNK_IMAGES]] for start in range(0, len(indices), CHUNK_IMAGES))
 
 
@@ -96,7 +99,7 @@ _uploaded: dict[tuple[Path, torch.device], Tensor] = {}
 
 
 def _on_device(images: np.ndarray, device: torch.device) -> Tensor:
-    """A process sends a data set to its GPU once, for all the runs that it does on that data."""
+    """Move the images to the device. A process sends a data set to its GPU once, for all its runs on that data."""
     if device.type == "cpu" or not isinstance(images, np.memmap):
         return torch.from_numpy(images).to(device)
     file = Path(str(images.filename))  # the name of its folder is a hash of the content
@@ -108,14 +111,14 @@ def _on_device(images: np.ndarray, device: torch.device) -> Tensor:
 
 
 class Feed:
-    """Makes `source[draws["image"]]` the images of a step. `source` is always the same tensor, as a graph needs."""
+    """Makes `source[draws["image"]]` the images of a step. `source` stays the same tensor, as a CUDA graph requires."""
 
     def __init__(self, pixels: Pixels, most_rows: int) -> None:
         self._pixels = pixels
         self.source = pixels[np.zeros(most_rows, dtype=np.int64)] if pixels.resident is None else pixels.resident
 
     def __call__(self, draws: EpochDraws) -> Iterator[Draws]:
-        """Each step's draws, on the device. They are valid until the next ones are taken."""
+        """Yield each step's draws, on the device. They are valid until the next ones are taken."""
         if self._pixels.resident is not None:
             yield from step_by_step(draws, self.source.device)
             return

@@ -50,33 +50,33 @@ class Scenario:
         return range(PRETRAINING if self.pretrain_classes else 0, self.episodes)
 
     def counts(self, episode: int) -> np.ndarray:
-        """For each class, how many training images have arrived up to and in the episode."""
+        """For each class, return how many training images have arrived by the end of the episode."""
         return self._counts[episode + 2]
 
     def classes(self, episode: int) -> range:
-        """Those that arrive for the first time."""
+        """Return the classes that arrive for the first time in the episode."""
         return range(np.count_nonzero(self.counts(episode - 1)), np.count_nonzero(self.counts(episode)))
 
     def class_arrivals(self, episode: int) -> np.ndarray:
-        """For each class that has arrived by this episode, the episode in which it first came."""
+        """For each class that has arrived by this episode, return the episode in which it first came."""
         episodes_without = (self._counts[:, : self.classes(episode).stop] == 0).sum(axis=0)
         return episodes_without - 2  # the counts begin two episodes before the first
 
     def present(self, episode: int) -> list[int]:
-        """The classes of the episode's images."""
+        """Return the classes that have training images in the episode."""
         return np.flatnonzero(self.counts(episode) > self.counts(episode - 1)).tolist()
 
     def positions(self, episode: int, label: int) -> np.ndarray:
-        """Of the episode's images, among the training images of a class."""
+        """Return the positions of the episode's images among the training images of one class."""
         return np.arange(self.counts(episode - 1)[label], self.counts(episode)[label])
 
     def train_indices(self, episode: int) -> np.ndarray:
-        """Class by class."""
+        """Return the indices of the episode's training images, class by class."""
         return np.concatenate([self.train[c][self.positions(episode, c)] for c in self.present(episode)])
 
     @cached_property
     def labels(self) -> np.ndarray:
-        """For each image of the training split, its class here."""
+        """The class of each image of the training split, in this run's numbering. An unused image has −1."""
         labels = np.full(len(self.train_split.labels), -1)
         for label, indices in enumerate(self.train):
             labels[indices] = label
@@ -84,7 +84,7 @@ class Scenario:
 
     @cached_property
     def arrivals(self) -> np.ndarray:
-        """For each image of the training split, its episode."""
+        """The episode in which each image of the training split arrives."""
         arrivals = np.full(len(self.train_split.labels), self.episodes)
         for label, indices in enumerate(self.train):
             arrivals[indices] = np.repeat(np.arange(PRETRAINING, self.episodes), np.diff(self._counts[:, label]))
@@ -92,12 +92,12 @@ class Scenario:
 
     @cached_property
     def image_fingerprints(self) -> dict[int, str]:
-        """Of each episode's training images, without labels."""
+        """A hash of each episode's training images, without their labels."""
         return {e: self.train_split.fingerprint(self.train_indices(e)) for e in self.all_episodes}
 
     @cached_property
     def episode_fingerprints(self) -> dict[int, str]:
-        """Of each episode's labelled training and test images."""
+        """A hash of each episode's training and test images, with their labels."""
         tests, fingerprints = [self.test_split.fingerprint(test) for test in self.test], {}
         for episode in self.all_episodes:
             if self.classes_recur or episode == PRETRAINING:
@@ -118,13 +118,17 @@ class Scenario:
 
     @cached_property
     def validation_overlaps(self) -> dict[str, Overlap]:
-        """Of the validation images with the training images, and with those that the run is scored on."""
+        """How the validation images overlap with the training images, and with those that the run is scored on."""
         validation = Used(self.decoded.validation, np.concatenate(self.validation))
         return {"training": find_overlap(validation, self._trained), "test": find_overlap(validation, self._scored)}
 
     @cached_property
     def validation_fingerprint(self) -> str:
-        """Only a run that uses the validation images asks for it, so only such a run is refused for their overlap."""
+        """A hash of the validation images.
+
+        It refuses a large overlap with another split. That is checked here, since only a run that uses the validation
+        images asks for their hash.
+        """
         for other, overlap in self.validation_overlaps.items():
             if overlap.is_gross:
                 raise SettingError(
@@ -136,7 +140,7 @@ class Scenario:
 
 
 def scenario_key(dataset: Dataset, seed: int) -> tuple[str, int]:
-    """Equal for runs that have the same scenario. Most do not depend on the seed."""
+    """Return a key that is equal for runs with the same scenario. Most scenarios do not depend on the seed."""
     return repr(dataset), seed if depends_on_seed(dataset) else 0
 
 
@@ -157,7 +161,7 @@ def _check_test_overlap(dataset: Dataset, overlap: Overlap) -> None:
 
 
 def _samples(dataset: Dataset, decoded: Decoded, order: list[int]) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """Each class's images to train on, and to score on."""
+    """Return each class's images to train on, and its images to score on."""
     train = [indices[: dataset.train_per_class] for indices in by_class(decoded.train.labels, order)]
     if dataset.validation:
         parts = [_hold_out(indices, dataset.validation) for indices in train]
@@ -197,7 +201,7 @@ def _arrivals(dataset: Dataset, decoded: Decoded, train: list[np.ndarray], seed:
     if dataset.stream == "time":
         if not len(decoded.time_ranks):
             raise SettingError("data.stream", f"'{dataset.name}' has no timestamps. A manifest can have them.")
-        # Images of one time stay shuffled. In file order, coarse times would bring them class by class.
+        # Images with equal times stay shuffled. In file order, coarse times would make them arrive class by class.
         order = order[np.argsort(decoded.time_ranks[images[order]], kind="stable")]
     episodes = np.argsort(order) * dataset.episodes // len(images)
     return before + np.split(episodes, np.cumsum([len(indices) for indices in train])[:-1])

@@ -31,7 +31,7 @@ class Subset:
 
 
 def subset_for(dataset: Dataset, others: Iterable[Dataset], class_names: list[str], pretrain_classes: int) -> Subset:
-    """What these settings of one source use between them."""
+    """Return the smallest subset that serves `dataset` and `others`, which are settings of one source."""
     classes, users = set(chosen_classes(dataset, class_names, pretrain_classes)), [dataset]
     for other in others:
         with suppress(SettingError):  # it is raised again for that run, with its place in the file
@@ -46,7 +46,7 @@ def of_classes(loaded: Loaded, classes: list[int]) -> dict[str, Labelled]:
 
 
 def narrowed(dataset: Dataset, loaded: Loaded, subset: Subset) -> dict[str, Labelled]:
-    """The splits, with their images in the order that they had."""
+    """Cut the splits down to the subset, and hold out a test set if there is none. The images keep their order."""
     splits = of_classes(loaded, subset.classes)
     if loaded.test_share:
         is_test = _held_out(splits["train"], subset.classes, loaded.test_share)
@@ -56,7 +56,7 @@ def narrowed(dataset: Dataset, loaded: Loaded, subset: Subset) -> dict[str, Labe
         for rows in by_class(splits[name].labels, subset.classes):
             is_kept[rows[:limit]] = True
         splits[name] = splits[name].take(is_kept)
-    if loaded.lists_files:  # what can be refused before hours go into decoding
+    if loaded.lists_files:  # check what we can before hours go into decoding
         _check_classes(dataset, loaded, splits)
         files = (file for split in splits.values() for file in split.images if isinstance(file, str))
         if missing := [file for file in files if not os.path.lexists(file)]:
@@ -69,9 +69,9 @@ def _largest(limits: list[int | None]) -> int | None:
 
 
 def _held_out(split: Labelled, classes: list[int], share: float) -> np.ndarray:
-    """In each class, the images whose content has the lowest hashes.
+    """Mark the test images. In each class, they are those whose content has the lowest hashes.
 
-    So the choice depends neither on the files' names nor on the machine, and copies of an image stay on one side.
+    So the choice depends neither on the files' names nor on the machine, and copies of an image stay in one split.
     """
     is_test = np.zeros(len(split.labels), dtype=bool)
     for rows in by_class(split.labels, classes):

@@ -8,7 +8,7 @@ MOST_NAMES = 50  # of an episode's classes
 
 
 def describe_data(dataset: Dataset, scenario: Scenario) -> list[str]:
-    """Counts, where the split came from, what was skipped, and images in two splits. Nothing is decoded."""
+    """Give the counts, the origin of the split, what was skipped, and images in two splits. Nothing is decoded."""
     decoded = scenario.decoded
     split_origin = decoded.split_origin or f"The split is the one that '{dataset.name}' gives."
     return [
@@ -68,7 +68,7 @@ def _used(dataset: Dataset, scenario: Scenario) -> list[str]:
 
 
 def _positions(dataset: Dataset, scenario: Scenario) -> list[str]:
-    """Where classes have names such as `003`, it is easy to forget that a plain 3 is a position."""
+    """Explain positions in the class order. With class names such as `003`, a plain 3 is easily taken for a name."""
     if not isinstance(dataset.class_order, tuple):
         return []
     names = scenario.decoded.class_names

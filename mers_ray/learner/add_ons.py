@@ -1,4 +1,4 @@
-"""A distillation loss and a last-layer correction, put around a method that knows nothing of them."""
+"""A distillation loss and a last-layer correction, which are added to a method without its knowing."""
 
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ from mers_ray.training.networks import frozen_copy
 
 
 class AddOns:
-    """For one episode. The teacher is the network as the episode finds it, so there is nothing to save."""
+    """The add-ons of one episode. The teacher is a copy of the network at the episode's start, so it is not saved."""
 
     def __init__(self, config: RunConfig, episode: Episode) -> None:
         self._distillation = config.distillation and fresh_copy(config.distillation)
@@ -32,7 +32,7 @@ class AddOns:
             self.validation_images = len(validation.indices)
 
     def with_distillation(self, loss: Tensor, step: Step) -> Tensor:
-        """On all the images that the method has passed through `step.logits` or `step.outputs`."""
+        """Add the distillation loss, on all images that the method has given to `step.logits` or `step.outputs`."""
         if self.teacher is None or self._distillation is None:
             return loss
         if not step.passes:
@@ -42,7 +42,7 @@ class AddOns:
         return loss + self._distillation.loss(logits, self.teacher(images), self._is_old, step.network.seen)
 
     def correct(self) -> int:
-        """After the training. Returns its FLOPs."""
+        """Correct the head after the episode's training, and return the FLOPs that this took."""
         if not (correction := self._correction):
             return 0
         return count_flops(lambda: correct_the_head(correction, self.episode, self._stored))

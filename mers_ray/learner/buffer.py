@@ -1,4 +1,4 @@
-"""The replay buffer: for each class, the head of a ranking of its training images."""
+"""The replay buffer. For each class, it holds the first images of a ranking of that class's training images."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,8 +11,8 @@ Positions = list[int] | np.ndarray
 
 @dataclass
 class Buffer:
-    exemplars: list[Positions] = field(default_factory=list)  # among each class's training images
-    logits: list[Tensor] = field(default_factory=list)  # row for row, if the method stores them
+    exemplars: list[Positions] = field(default_factory=list)  # positions among each class's training images
+    logits: list[Tensor] = field(default_factory=list)  # a row for each exemplar, if the method stores them
 
     def __len__(self) -> int:
         return sum(map(len, self.exemplars))
@@ -31,7 +31,7 @@ class Buffer:
         return buffer
 
     def keep_stored_logits(self, label: int, ranking: Positions, todays_logits: Tensor) -> Tensor:
-        """The logits for a class's new ranking. An exemplar that stays keeps those from when it entered."""
+        """Return the logits for a class's new ranking. An exemplar that stays keeps those that it was stored with."""
         logits = todays_logits.clone()
         if label < len(self.logits):
             stored = dict(zip(self.exemplars[label], self.logits[label], strict=True))
@@ -41,6 +41,6 @@ class Buffer:
         return logits
 
     def indices(self, by_class: Sequence[np.ndarray]) -> np.ndarray:
-        """The exemplars' places in the data set, given those of each class's training images."""
+        """Return the exemplars' indices in the data set. `by_class` has those of each class's training images."""
         parts = [images[ranking] for ranking, images in zip(self.exemplars, by_class, strict=False)]
         return np.concatenate([np.zeros(0, dtype=np.int64), *parts])

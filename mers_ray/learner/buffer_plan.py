@@ -15,10 +15,11 @@ SAMPLED_IMAGES = 32
 
 
 class BufferPlan:
-    """`capacity` is the number of places that a selector has to fill.
+    """The plan of a run's buffer. `capacity` is the number of exemplars that a selector has to choose.
 
     If `counts_bytes`, each exemplar has its own size. The capacity and the quotas are then estimates for planning, and
-    `BufferFiller` works out the real ones. Raw images have one size, so their `buffer_bytes` is just a capacity.
+    `BufferFiller` works out the real ones. Raw images all have one size, so their `buffer_bytes` gives an exact
+    capacity.
     """
 
     def __init__(self, config: RunConfig, scenario: Scenario) -> None:
@@ -36,19 +37,23 @@ class BufferPlan:
 
     @property
     def size_in_id(self) -> int | str:
-        """So a raw buffer is the same run whether its size was given in images or in bytes."""
+        """The size as the run's id has it. A raw buffer has one id whether its size is given in images or in bytes."""
         if self.counts_bytes:
             return f"{self._config.buffer_bytes} bytes"
         return self.capacity or self._config.buffer_size
 
     def quotas(self, episode: int) -> list[int]:
-        """For each class that has arrived by the end of the episode."""
+        """Return the number of exemplars for each class that has arrived by the end of the episode."""
         if episode not in self._quotas:
             self._quotas[episode] = self._ask_the_policy(episode)
         return self._quotas[episode]
 
     def selects_after(self, episode: int) -> bool:
-        """Not if the classes to rank get no place. Nor after the last episode, unless the method then looks."""
+        """Whether the selector runs after this episode.
+
+        It does not if all the classes to rank have a quota of 0. After the last episode, it runs only if the method
+        uses that selection.
+        """
         is_last = episode == self._scenario.episodes - 1
         if not self.capacity or (is_last and not self._config.method.needs_last_selection):
             return False
@@ -64,7 +69,7 @@ class BufferPlan:
         return self._scenario.classes_recur and episode > 0
 
     def candidate_counts(self) -> dict[int, int]:
-        """For each episode that a selection follows, how many images it chooses from."""
+        """For each episode after which the selector runs, return how many images it chooses from."""
         scenario, counts = self._scenario, {}
         for episode in filter(self.selects_after, scenario.all_episodes):
             arrived = scenario.counts(episode) - scenario.counts(episode - 1)
@@ -94,12 +99,12 @@ class BufferPlan:
 
 @lru_cache(maxsize=256)
 def _quotas_of(scenario: Scenario, capacity: int, policy: type, settings: str) -> dict[int, list[int]]:
-    """By episode, as far as they have been worked out. Thousands of a sweep's runs have the same."""
+    """Return a shared dict of quotas by episode, which callers fill in. Thousands of a sweep's runs have the same."""
     return {}
 
 
 def _image_bytes(scenario: Scenario, codec: Codec | None) -> int:
-    """With a codec, the mean over a few images."""
+    """Return the bytes of one stored image. With a codec, this is the mean over a few images."""
     if codec is None:
         return int(np.prod(scenario.image_shape))
     known = _sampled_bytes_of(scenario, type(codec), repr(codec))
@@ -112,5 +117,5 @@ def _image_bytes(scenario: Scenario, codec: Codec | None) -> int:
 
 @lru_cache(maxsize=256)
 def _sampled_bytes_of(scenario: Scenario, codec: type, settings: str) -> list[int]:
-    """Empty until it has been worked out."""
+    """Return a shared list that is empty until `_image_bytes` puts its result into it."""
     return []

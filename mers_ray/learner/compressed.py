@@ -12,7 +12,7 @@ from mers_ray.learner.codecs import Codec
 
 
 class CodecError(ValueError):
-    """A codec returned something other than bytes, or an image of the right shape."""
+    """A codec did not encode an image as bytes, or did not decode it to the right type and shape."""
 
 
 class CompressedImages:
@@ -43,7 +43,7 @@ class CompressedImages:
         self.files = {index: self.files[index] for index in indices.tolist()}
 
     def as_tensors(self, indices: np.ndarray) -> list[Tensor]:
-        """For a checkpoint."""
+        """Return the stored bytes as tensors, which a checkpoint can hold."""
         return [torch.tensor(np.frombuffer(self.files[index], np.uint8)) for index in indices.tolist()]
 
     def restore(self, indices: np.ndarray, files: Iterable[Tensor]) -> None:
@@ -77,7 +77,10 @@ class AsStored:
 
 
 class DecodedExemplars:
-    """What an episode may replay, decoded once and kept on the device, so that a step only has to gather it."""
+    """The exemplars that an episode may replay.
+
+    They are decoded once and stay on the device for the steps to gather.
+    """
 
     def __init__(self, compressed: CompressedImages, indices: np.ndarray, pixels: Pixels) -> None:
         self._images = torch.from_numpy(compressed.decoded(indices)).to(pixels.device)
@@ -85,9 +88,9 @@ class DecodedExemplars:
         self._rows[indices] = np.arange(len(indices))
 
     def rows(self, images: np.ndarray, is_decoded: np.ndarray) -> np.ndarray:
-        """On the host: where each drawn image is among the exemplars, or −1 for one that stays the original."""
+        """On the host, find each drawn image's row among the exemplars. It is −1 where the original is used."""
         return np.where(is_decoded, self._rows[images], -1)
 
     def put_into(self, originals: Tensor, rows: Tensor) -> Tensor:
-        """On the device: a step's images, with the exemplars in their rows."""
+        """On the device, replace a step's original images by their decoded exemplars, except where `rows` is −1."""
         return torch.where((rows >= 0)[:, None, None, None], self._images[rows], originals)

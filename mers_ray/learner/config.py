@@ -50,7 +50,10 @@ class RunConfig:
 
     @property
     def components(self) -> dict[str, Component]:
-        """By their key in a sweep file. Those that count as part of the learner, such as SGD, are left out."""
+        """The run's components, by their key in a sweep file.
+
+        Those that count as the learner's, such as SGD, are left out.
+        """
         found: dict[str, Component | None] = {"data": self.data, "method": self.method, "selector": self.selector}
         found |= {f"embeddings.{embedding.name}": embedding for embedding in self.embeddings}
         found |= {**self.method.helpers, "equal_compute": self.equal_compute, **self.training_components}
@@ -63,7 +66,7 @@ class RunConfig:
 
     @property
     def training_components(self) -> dict[str, Component]:
-        """Those of `components` that any training of the classifier depends on, from its first step."""
+        """The part of `components` that every training of the classifier depends on from its first step."""
         usual = (TimmModel, Sgd, LinearDecay if self.budget else StepDecay, CropAndFlip)
         chosen = (self.model, self.optimizer, self.schedule, self.augmentation)
         others = [one for one in chosen if type(one) not in usual]
@@ -76,7 +79,7 @@ class RunConfig:
         return self.buffer_size not in (0, "all") and not self.has_reservoir
 
     def logit_bytes(self, scenario: Scenario) -> int:
-        """What the buffer keeps beside each image."""
+        """Return the bytes of the logits that the buffer keeps with each image."""
         return FLOAT_BYTES * len(scenario.class_names) if self.method.stores_logits else 0
 
     @property
@@ -85,7 +88,7 @@ class RunConfig:
 
     @property
     def shares_first_episode(self) -> bool:
-        """Not if the buffer has a part in it."""
+        """Whether runs can share the first episode's training. They cannot if it depends on the buffer."""
         return not (self.has_reservoir or self.method.selects_before_training)
 
     @property

@@ -1,4 +1,4 @@
-"""Computing one embedding of an episode's training images, from nothing but what it declares."""
+"""Computing one embedding of an episode's training images. The embedding gets only the inputs that it declares."""
 
 from contextlib import nullcontext
 from typing import Any
@@ -34,7 +34,7 @@ def compute_embedding(
     embedding: Embedding, pixels: Pixels, indices: np.ndarray, given: dict[str, Any], checkpointer: Checkpointer
 ) -> dict[str, Any]:
     embedding, context = fresh_copy(embedding), EmbeddingContext(given, checkpointer)
-    # One that trains may use TF32 for that, as the classifier does. Its `context.features` are true fp32 too.
+    # An embedding that trains may do so in TF32, as the classifier does. Its `context.features` are still true fp32.
     precision = nullcontext() if "training" in given else true_fp32()
     with seeded_globals(given.get("seed", 0), "embedding"), precision:
         chunks = pixels.chunks(indices) if embedding.each_image_alone else [pixels[indices]]

@@ -20,11 +20,11 @@ from mers_ray.training.state import require_finite
 
 @dataclass(frozen=True)
 class Tested:
-    """The test images of some classes."""
+    """The results on the test images of one group of classes."""
 
     labels: np.ndarray
-    hits: np.ndarray  # whether each was classified rightly
-    task_hits: np.ndarray  # and whether it was, when only these classes compete
+    hits: np.ndarray  # whether each image was classified correctly
+    task_hits: np.ndarray  # the same, when only the group's classes can be predicted
     predictions: dict[str, np.ndarray]  # what the store keeps of each image
     scores: Tensor  # empty unless a metric needs them
 
@@ -32,7 +32,7 @@ class Tested:
 def evaluate(
     learner: Learner, episode: int, outcome: EpisodeRecord, matrix: list[list[float]]
 ) -> dict[str, np.ndarray]:
-    """Fills in the scores of `outcome`, and returns the predictions. `matrix` has the rows of the earlier episodes."""
+    """Fill in the scores of `outcome`, and return the predictions. `matrix` has the earlier episodes' accuracies."""
     tested = _score(learner, episode, outcome)
     if learner.config.metrics:
         outcome.metrics = _measure(learner, episode, tested, [*matrix, outcome.accuracy])
@@ -40,7 +40,7 @@ def evaluate(
 
 
 def average_accuracy(learner: Learner, episode: int) -> float:
-    """In mid-episode, on all the classes that have arrived."""
+    """Measure the accuracy in the middle of an episode, on all the classes that have arrived."""
     _score(learner, episode, outcome := EpisodeRecord(accuracy=[]))
     return outcome.average_accuracy
 
@@ -77,7 +77,7 @@ def is_joint(scenario: Scenario) -> bool:
 
 
 def _test(learner: Learner, groups: list[range], seen: int) -> list[Tested]:
-    """For each group of classes. All batches are queued on the device before the first result is read."""
+    """Test each group of classes. All batches are queued on the device before the first result is read."""
     scenario, network, method = learner.scenario, learner.network, learner.method
     pixels = Pixels(scenario.test_split.images, learner.pixels.device)
 
@@ -118,7 +118,7 @@ def _test(learner: Learner, groups: list[range], seen: int) -> list[Tested]:
 
 
 def _summary(scores: Tensor, labels: Tensor, group: range) -> dict[str, Tensor]:
-    """A few numbers for each image. All scores of all episodes would take 11 MB for a run on CIFAR-100."""
+    """Reduce each image's scores to a few numbers. All scores of all episodes would take 11 MB a run on CIFAR-100."""
     log_probabilities = scores.log_softmax(dim=1)
     return {
         "best_score": scores.amax(dim=1),

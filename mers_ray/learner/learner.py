@@ -1,4 +1,4 @@
-"""A run's network, with its own copies of the method and the selector. It is all that a checkpoint has to hold."""
+"""A run's network, with its own copies of the method and the selector. A checkpoint holds this and the buffer."""
 
 from collections.abc import Callable
 from typing import Any
@@ -25,7 +25,7 @@ Weights = dict[str, dict[str, torch.Tensor]]  # `backbone` and `head`
 
 
 class Learner:
-    """`classes` is the size of the head. `pretrained` has the weights to start from."""
+    """`classes` is the number of the head's outputs, and `pretrained` has the weights to start from."""
 
     def __init__(
         self, config: RunConfig, scenario: Scenario, pixels: Pixels, classes: int, pretrained: Weights | None = None
@@ -40,7 +40,8 @@ class Learner:
 
         self.extra_flops = self._equal_compute_flops()
         self.budget: Budget | None = None
-        if config.budget:  # of the plain network: a method may make that cheaper, but not the budget smaller
+        if config.budget:
+            # Measured before the method adapts the network, so that a cheaper network does not shrink the budget.
             one_image = image_cost(self.network, self._example_image)
             self.budget = Budget(config.budget, config.train.batch_size, one_image, self.extra_flops)
 
@@ -60,15 +61,15 @@ class Learner:
             self.selector = config.selector.started(device) if config.selector else None
         self.reservoir = Reservoir(scenario, int(config.buffer_size), config.seed) if config.has_reservoir else None
         self.reservoir_state: State | None = None
-        if self.reservoir and self.method.stores_logits:  # they change in every step, so they stay on the device
+        if self.reservoir and self.method.stores_logits:  # logits change in every step, so they stay on the device
             self.reservoir_state = State(device)
             self.reservoir_state.logits = torch.zeros(self.reservoir.size + 1, classes)
-        self.step_costs: dict[tuple, Cost] = {}  # a step is measured once for each kind
+        self.step_costs: dict[tuple, Cost] = {}  # each kind of step is measured once
         self._attributes = self._kept_outside_state()
 
     @property
     def modules(self) -> dict[str, nn.Module]:
-        """All that changes as the run goes on, but for the buffer."""
+        """Everything that changes as the run goes on, except the buffer."""
         modules: dict[str, nn.Module] = {"network": self.network, "method": self.method.state}
         if self.selector:
             modules["selector"] = self.selector.state
@@ -78,7 +79,7 @@ class Learner:
 
     @property
     def trained_modules(self) -> dict[str, nn.Module]:
-        """Those that training can change. Runs that differ in the others share their first episode."""
+        """The modules that training can change. Runs that differ only in the others share their first episode."""
         modules = self.modules
         if not self.method.selects_batches:
             modules.pop("selector", None)
@@ -86,7 +87,7 @@ class Learner:
 
     @property
     def can_be_saved(self) -> bool:
-        """False once a plug-in has changed an attribute of its own. A checkpoint would lack that."""
+        """False once a plug-in has changed an attribute outside `self.state`, which a checkpoint would lack."""
         return self._kept_outside_state() == self._attributes
 
     def state_dict(self, trained_only: bool = False) -> dict[str, Any]:
@@ -100,7 +101,7 @@ class Learner:
         return {name: module.state_dict() for name, module in modules.items()} | {"switches": switches}
 
     def load_state_dict(self, stored: dict[str, Any]) -> None:
-        """What is not in `stored` stays as it is: a shared first episode has only what it depends on."""
+        """Load the modules in `stored`, and leave the others. A shared first episode has only the trained ones."""
         for name in self.modules.keys() & stored.keys():
             self.modules[name].load_state_dict(stored[name])
         if switches := stored.get("switches"):
@@ -129,16 +130,16 @@ class Learner:
         )
 
     def pixels_in(self, episode: int) -> Pixels:
-        """The training split as an episode may see it: the images of earlier ones exist only as they were stored."""
+        """Return the training split as an episode sees it. Earlier episodes' images exist only as they were stored."""
         return self._with_stored(self.scenario.arrivals < episode) if self.compressed else self.pixels
 
     @property
     def exemplar_pixels(self) -> Pixels:
-        """The training split as the buffer has it, or would have it."""
+        """The training split with every image as the buffer would store it, so after the codec if there is one."""
         return self._with_stored(np.ones(len(self.pixels.images), dtype=bool)) if self.compressed else self.pixels
 
     def stored_bytes(self, buffer: Buffer) -> int:
-        """Of its images and logits."""
+        """Return the bytes of the buffer's images and logits."""
         image_bytes = len(buffer) * int(np.prod(self.scenario.image_shape))
         if self.compressed:
             image_bytes = int(self.compressed.sizes(buffer.indices(self.scenario.train)).sum())

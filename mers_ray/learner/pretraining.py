@@ -1,4 +1,4 @@
-"""A classifier of the pretraining classes, from which the stream starts. Its cost is no part of a run's."""
+"""Training the classifier that the stream starts from, on the pretraining classes. No run is charged its cost."""
 
 from dataclasses import replace
 
@@ -18,7 +18,7 @@ from mers_ray.store.checkpointer import Checkpointer
 
 
 def pretraining_config(config: RunConfig) -> RunConfig:
-    """Plain training, the same for every arm and budget. Without iterations, its budget is None."""
+    """Return a config for plain training, which all arms and budgets share. With 0 iterations, its budget is None."""
     budget = config.budget
     assert budget is not None
     iterations, micro_batch_size = budget.pretrain_iterations, budget.micro_batch_size
@@ -40,7 +40,7 @@ def pretraining_config(config: RunConfig) -> RunConfig:
 
 
 def pretraining_learner(config: RunConfig, scenario: Scenario, pixels: Pixels) -> Learner:
-    """Its head has the model's own rows for the classes, if the model knows them by name."""
+    """Make the learner. If the model knows the classes by name, the head starts from the model's rows for them."""
     rows = config.model.pretrained_head(scenario.class_names[: scenario.pretrain_classes])
     start = {"head": rows} if rows else None
     return Learner(pretraining_config(config), scenario, pixels, scenario.pretrain_classes, start)

@@ -12,7 +12,7 @@ from mers_ray.training.reservoir import Reservoir
 class ReservoirFiller:
     def __init__(self, learner: Learner, reservoir: Reservoir) -> None:
         self._scenario, self._method, self._reservoir = learner.scenario, learner.method, reservoir
-        self.buffer = Buffer()  # it stays empty: a checkpoint needs none, since the content follows from the seed
+        self.buffer = Buffer()  # stays empty: the reservoir's content follows from the seed, so it is not saved
 
     def replayed_in(self, episode: int) -> Buffer:
         return self.kept_after(episode if self._method.selects_before_training else episode - 1)
@@ -24,7 +24,7 @@ class ReservoirFiller:
         return Buffer([np.flatnonzero(np.isin(scenario.train[c], held[members[c]])) for c in classes])
 
     def refill(self, episode: int, outcome: EpisodeRecord) -> None:
-        """The steps have done that. This records what the reservoir has of each class."""
+        """Record what the reservoir holds of each class. The training steps have already filled it."""
         buffer, scenario = self.kept_after(episode), self._scenario
         outcome.present = list(range(len(buffer.exemplars)))
         outcome.class_sizes = scenario.counts(episode)[outcome.present].tolist()

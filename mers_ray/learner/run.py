@@ -25,7 +25,7 @@ UNSAVED = "A plug-in changes an attribute of its own, which no checkpoint can ho
 
 
 class Run:
-    """It goes on from the store's checkpoint. The caller holds the run's lock."""
+    """A run that continues from the store's checkpoint, if there is one. The caller holds the run's lock."""
 
     def __init__(
         self, config: RunConfig, scenario: Scenario, store: RunStore, device: torch.device, rank: Rank | None = None

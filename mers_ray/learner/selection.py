@@ -34,7 +34,10 @@ LOST_STATE = "The selector changes an attribute of its own, which is reset after
 
 
 class BufferFiller:
-    """`rank` sends a request to the shared actor. Without it, the selector runs here."""
+    """Fills a run's buffer.
+
+    `rank` sends a request to the shared actor. Without it, the selector runs in this process.
+    """
 
     def __init__(self, learner: Learner, store: RunStore, rank: Rank | None) -> None:
         self.learner, self.store, self._rank = learner, store, rank
@@ -42,10 +45,10 @@ class BufferFiller:
         self.network, self.pixels = learner.network, learner.pixels
         self._byte_quotas: dict[int, list[int]] = {}  # by episode
         self.plan = BufferPlan(self.config, self.scenario)
-        self.buffer = Buffer()  # of a bounded size. With `all`, it stays empty
+        self.buffer = Buffer()  # stays empty with `buffer_size: all`
 
     def replayed_in(self, episode: int) -> Buffer:
-        """What the episode's training draws on, besides its own images."""
+        """Return the exemplars that the episode's training may replay."""
         if self.config.method.selects_before_training:
             return self.kept_after(episode)
         if episode == self.scenario.all_episodes.start:
@@ -57,13 +60,13 @@ class BufferFiller:
         return self._buffer_with(episode, self._first_draws(episode))
 
     def kept_after(self, episode: int) -> Buffer:
-        """Once the episode's selection is done, and until the next."""
+        """Return the buffer after the episode. Call it between that episode's selection and the next."""
         if self.config.buffer_size == "all":
             return Buffer([np.arange(count) for count in self.scenario.counts(episode)])
         return self.buffer
 
     def refill(self, episode: int, outcome: EpisodeRecord) -> None:
-        """`outcome` gets the choices and their costs."""
+        """Select the episode's exemplars, and record the choices and their costs in `outcome`."""
         scenario = self.scenario
         if self.config.buffer_size != "all":
             self.pixels = self.learner.pixels_in(episode)
@@ -82,7 +85,7 @@ class BufferFiller:
                 self.store.save_sheet(chosen, self.learner.exemplar_pixels.images.__getitem__)
 
     def _candidates(self, episode: int) -> dict[int, np.ndarray]:
-        """For each class to rank: its exemplars, and then its images from this episode."""
+        """For each class to rank, return the positions of its exemplars and then of its images from this episode."""
         labels = set(self.scenario.present(episode))
         stored = dict(enumerate(self.buffer.exemplars))
         if self.config.selector and self.config.selector.ranks_old_classes:
@@ -93,7 +96,7 @@ class BufferFiller:
         }
 
     def _first_draws(self, episode: int) -> Rankings:
-        """The random images of the new classes that some methods replay before the selector has chosen."""
+        """Draw the random images of the new classes that some methods replay before the selector has chosen."""
         counts, quotas, draws = self.scenario.counts(episode), self._quotas(episode), {}
         for label in self.scenario.classes(episode):
             shuffled = stream(self.config.seed, "first draw", label).permutation(counts[label])
@@ -105,7 +108,7 @@ class BufferFiller:
         assert selector is not None
         seed, quotas = derive_seed(config.seed, "selection", episode), self._quotas(episode)
         indices = np.concatenate([scenario.train[label][positions] for label, positions in candidates.items()])
-        require_finite(infer(self.network, self.pixels[indices[:1]]))  # before hours go into an embedding
+        require_finite(infer(self.network, self.pixels[indices[:1]]))  # fail before hours go into an embedding
         vectors = {one.name: self._embed(one, episode, indices, outcome) for one in config.embeddings}
 
         started = time.monotonic()
@@ -191,7 +194,7 @@ class BufferFiller:
             outcome.notes += checkpointer.notes
             return artifact
 
-        # While another trial makes this episode's embedding, make a later one's in place of waiting.
+        # While another trial makes this episode's embedding, make a later episode's instead of waiting.
         for wanted in range(episode, self.scenario.episodes):
             if self.store.has_shared(artifact_name(embedding, episode)) or self.plan.ranks_exemplars(wanted):
                 break
@@ -201,7 +204,7 @@ class BufferFiller:
         return self.store.shared(artifact_name(embedding, episode), partial(make, episode))
 
     def _buffer_with(self, episode: int, rankings: Rankings) -> Buffer:
-        """The buffer with these rankings, and with their logits if the method stores any."""
+        """Return the buffer with these rankings, and with their logits if the method stores any."""
         logits = {}
         if self.config.method.stores_logits and rankings:
             self.network.seen[: self.scenario.classes(episode).stop] = True
@@ -215,7 +218,10 @@ class BufferFiller:
         return self._within_bytes(buffer, episode) if self.plan.counts_bytes else buffer
 
     def _quotas(self, episode: int) -> list[int]:
-        """In bytes, that of a class to rank is its share over the mean size of its candidates."""
+        """Return each class's quota.
+
+        Under a limit in bytes, a class to rank is planned by its candidates' mean size.
+        """
         if not self.plan.counts_bytes:
             return self.plan.quotas(episode)
         if episode not in self._byte_quotas:
@@ -226,7 +232,7 @@ class BufferFiller:
         return self._byte_quotas[episode]
 
     def _within_bytes(self, buffer: Buffer, episode: int) -> Buffer:
-        """The chosen images may be larger than the mean. Then the classes that were ranked lose their last ones."""
+        """Cut the ends off the new rankings until the buffer fits, since the chosen images may exceed the mean size."""
         sizes = [self._sizes(label, exemplars) for label, exemplars in enumerate(buffer.exemplars)]
         ranked, counts = list(self._candidates(episode)), list(map(len, sizes))
         others = sum(int(sizes[label].sum()) for label in range(len(sizes)) if label not in ranked)

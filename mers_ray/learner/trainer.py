@@ -30,19 +30,22 @@ from mers_ray.training.inference import evaluating
 from mers_ray.training.schedules import Position
 from mers_ray.training.state import TrainingState
 
-AUGMENTATION = "augmentation."  # its draws have this before their names
+AUGMENTATION = "augmentation."  # the prefix of the names of the augmentation's draws
 
 
 @dataclass(frozen=True)
 class Spent:
     iterations: int
     train_flops: int
-    select_flops: int  # on choosing batches
+    select_flops: int  # spent on choosing batches
     accuracy_by_step: list[tuple[int, float]]
 
 
 class Trainer:
-    """Making it begins the episode, and `train` does the rest. `buffer` is what the episode may replay."""
+    """Trains one episode, in which it may replay `buffer`.
+
+    The constructor begins the episode, and `train` does the rest.
+    """
 
     def __init__(self, learner: Learner, index: int, buffer: Buffer, steps_before: int = 0) -> None:
         self.learner, self.config, self.scenario = learner, learner.config, learner.scenario
@@ -128,7 +131,10 @@ class Trainer:
         return self.learner.schedule.factor(Position(step, self.steps, self.plan.steps_per_epoch), self.config.train)
 
     def draw(self, chosen: list[Chosen], steps: int) -> EpochDraws:
-        """On the host: all that the first `steps` steps need to know of their images. The incoming ones come first."""
+        """On the host, draw all that the first `steps` steps need to know of their images.
+
+        Incoming images come first.
+        """
         scenario, batches = self.scenario, []
         height, width, _ = scenario.image_shape
         facts = ImageFacts(height, width, scenario.padding, scenario.flip)
@@ -149,7 +155,7 @@ class Trainer:
         return {name: np.concatenate([draws[name][:steps] for draws in batches], axis=1) for name in batches[0]}
 
     def inputs(self, draws: Draws) -> Step:
-        """On the device: the augmented images of a step's draws, as its incoming and replayed batches."""
+        """On the device, gather and augment a step's images, and split them into its incoming and replayed batches."""
         drawn = {name.removeprefix(AUGMENTATION): draws[name] for name in draws if name.startswith(AUGMENTATION)}
         pixels = self.feed.source[draws["image"]]
         if self.exemplars:
@@ -170,14 +176,14 @@ class Trainer:
         )
 
     def example_draws(self) -> Draws:
-        """Of the right shapes, to measure a step on."""
+        """Return draws of the right shapes, on which the cost of a step can be measured."""
         first_image = self.scenario.train[0][0]
         chosen = [Chosen(np.full((1, size), first_image), stream(0, "example")) for size in self.plan.sizes]
         return next(self.feed(self.draw(chosen, steps=1)))
 
     @property
     def scoring_flops(self) -> int:
-        """What choosing one batch costs."""
+        """The FLOPs of choosing one batch."""
         budget = self.learner.budget
         return round(self.plan.scored_images * budget.image.forward) if budget else 0
 
@@ -193,7 +199,7 @@ class Trainer:
         return bool(codec and codec.incoming) and self.episode.index > self.scenario.all_episodes.start
 
     def _decoded_exemplars(self) -> DecodedExemplars | None:
-        """None for raw exemplars, which a step takes from the data set itself."""
+        """Decode the exemplars. Returns None for raw ones, which a step takes from the data set itself."""
         compressed, indices = self.learner.compressed, self.episode.buffered
         if self.learner.reservoir or self._compresses_incoming:  # a reservoir takes new images step by step
             indices = np.union1d(indices, self.scenario.train_indices(self.episode.index))
@@ -204,14 +210,14 @@ class Trainer:
 
     @torch.no_grad()
     def _store_logits(self, inputs: Step, draws: Draws) -> None:
-        """Those of the incoming images, at their places in the reservoir."""
+        """Store the logits of the incoming images at their slots in the reservoir."""
         assert self.stored_logits is not None
         computed = [outputs.logits for batch, outputs in inputs.passes if batch is inputs.incoming]
         if not computed:  # the method has called the network itself
             with evaluating(self.network):
                 computed = [self.network(inputs.incoming.images)]
         self.stored_logits[draws["slot"][: len(computed[0])]] = computed[0].detach()
-        self.stored_logits[-1] = 0  # the place for the images that are not kept
+        self.stored_logits[-1] = 0  # the spare slot for the images that are not kept
 
     def _evaluate_if_due(self, steps_done: int) -> list[tuple[int, float]]:
         every, in_the_run = self.config.train.evaluate_every, self._steps_before + steps_done
@@ -223,7 +229,7 @@ class Trainer:
         return self.state.snapshot() | {"accuracy_by_step": accuracies} if self.learner.can_be_saved else None
 
     def _micro_batches(self, draws: Draws) -> list[tuple[Draws, float]]:
-        """Equal parts of a batch that is too large for the device, each with its share of the loss."""
+        """Split a batch that is too large for the device into equal parts, each with its share of the loss."""
         size, budget = len(draws["image"]), self.config.budget
         if not (budget and self.method.splits_batches) or size <= budget.micro_batch_size:
             return [(draws, 1.0)]
@@ -233,7 +239,7 @@ class Trainer:
         return [(part, len(part["image"]) / size) for part in parts]
 
     def _measure_a_step(self, with_replay: bool) -> Cost:
-        # A method of the user's that has hooks may do other things in each episode.
+        # A user's method that has hooks may change its step in each episode, so it is measured in each.
         episode = self.episode.index if self.method.may_change_its_step else None
         sizes = self.plan.sizes if with_replay else self.plan.sizes[:1]
         kind = sizes, len(sizes) > 1 or self._has_own_loss_without_replay, self.has_teacher, episode

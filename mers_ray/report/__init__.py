@@ -30,7 +30,7 @@ __all__ = [
     "trials",
 ]
 
-# Importing them takes seconds, which `--help` should not wait for.
+# These modules take seconds to import, so each is imported on first use and `--help` stays quick.
 _MODULES = {
     "Results": "results",
     "across_methods": "methods",

@@ -9,12 +9,20 @@ from mers_ray.cli.command import FINISHED, exit_code, path_argument, program_nam
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog=program_name("mers_ray.report"), description=__doc__)
-    parser.add_argument("folder", type=path_argument, help="a sweep's folder, runs/NAME, or an earlier form's")
+    parser.add_argument("folder", type=path_argument, help="a sweep's folder, runs/NAME, or runs/NAME/earlier/N")
     parser.add_argument(
         "--baseline",
-        help="the arm to compare with, such as herding or 'er herding' (default: random)",
+        metavar="ARM",
+        help="the arm that the others are compared with, such as herding or 'er herding' (default: random or naive, "
+        "'er random' in a table of several methods, or else the first arm)",
     )
-    parser.add_argument("--average-orders", action="store_true", help="average each table over the class orders")
+    parser.add_argument(
+        "--average-orders",
+        action="store_true",
+        help="make one table for all values of data.class_order. Each seed's result is its mean over the orders, so "
+        "the errors hold for those orders, and a seed that lacks one has no result. With a single seed, the orders "
+        "take the place of seeds",
+    )
     parser.add_argument("--transpose", action="store_true", help="give each arm a row, and each buffer size a column")
     arguments = parser.parse_args(argv)
     return exit_code(lambda: _report(arguments))

@@ -1,4 +1,4 @@
-"""The report's first sentences: which arm is best, by how much, whether that is beyond noise, and what would tell."""
+"""The report's first sentences: which arm is best, by how much, and whether that is beyond noise."""
 
 from math import comb
 
@@ -13,7 +13,7 @@ MOST_ANSWERS = 4
 
 
 def answers(results: Results, baseline: str | None) -> list[str]:
-    """A short paragraph for each table and buffer size, up to a few. The smallest buffer of each table comes first."""
+    """Write a paragraph for each table and buffer size, up to a few. Each table's smallest buffer comes first."""
     by_place, places_in_table = by_seed(results, "faa"), dict[str, int]()
     turns = {}
     for table, size in by_place:
@@ -28,7 +28,7 @@ def answers(results: Results, baseline: str | None) -> list[str]:
 
 
 def _answer(results: Results, table: str, size: BufferSize, values: pd.DataFrame, baseline: str | None) -> str | None:
-    """An arm that lacks seeds cannot be the best, as in the tables."""
+    """Write one paragraph. As in the tables, an arm that lacks seeds cannot be the best."""
     complete = [arm for arm in values.columns if results.cells[table, arm, size].marks.is_complete]
     if len(complete) < 2:
         return None
@@ -37,7 +37,7 @@ def _answer(results: Results, table: str, size: BufferSize, values: pd.DataFrame
         f"With {results.label(table)} at buffer {size}, {results.label(best)} has the best final accuracy, "
         f"{values[best].mean():.2f}%."
     ]
-    # The best was picked after the fact, so it has to pass the test that any pair of arms would.
+    # The best was picked after the fact, so its p-value is corrected for the number of pairs of arms.
     pairs = comb(len(complete), 2)
     base = baseline_of(results, table, baseline)
     for other in dict.fromkeys([second, *([base] if base in complete and base != best else [])]):
@@ -60,7 +60,7 @@ def _margin(differences: pd.Series, other: str, pairs: int) -> str:
         return f"It has no seed in common with {other}."
     lead = f"It is {test.difference:.2f} points ahead of {other}"
     if test.withheld:
-        return f"{lead}, but noise cannot be told from that ({test.withheld})."
+        return f"{lead}, but that cannot be told from noise ({test.withheld})."
     interval = f"95% interval {test.low:+.2f} to {test.high:+.2f}"
     if test.p * pairs < 0.05:
         return f"{lead}, which is beyond noise ({interval})."

@@ -15,9 +15,13 @@ ORDER = "data.class_order"
 
 
 def over_class_orders(results: Results) -> Results:
-    """Each run of the result is one seed's mean over the orders. If there is only one seed, the orders take its place.
+    """Return new `Results` in which all values of `data.class_order` share a table, as `--average-orders` does.
 
-    Runs at one order are more alike than runs at different ones. So orders × seeds must not count as so many samples.
+    Each seed's result is its mean over the orders, so the errors hold for those orders. A seed that lacks an order has
+    no result. With a single seed, the orders take the place of seeds. A sweep with one order is refused.
+
+    Runs at one order are more alike than runs at different orders, so orders × seeds must not count as that many
+    independent samples.
     """
     orders = list(dict.fromkeys(repr(run.get(ORDER)) for run in results.settings.values()))
     if len(orders) < 2:
@@ -42,7 +46,7 @@ def over_class_orders(results: Results) -> Results:
 
 
 def _mean(outcomes: list[Outcome], wanted: int) -> Outcome:
-    """A seed that lacks an order has no result, or easy orders could favour one arm."""
+    """Average one seed's runs. A seed that lacks an order has no result, since easy orders could favour one arm."""
     if unfinished := [outcome for outcome in outcomes if outcome.status != "finished"]:
         return max(unfinished, key=lambda outcome: (outcome.diverged, outcome.status == "failed"))
     if len(outcomes) < wanted:

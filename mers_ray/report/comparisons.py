@@ -1,4 +1,4 @@
-"""Is a difference real? Comparisons paired by seed, since runs at one seed see the same batches."""
+"""Comparisons of arms. They are paired by seed, since runs at one seed see the same batches."""
 
 from dataclasses import asdict
 from typing import Any
@@ -22,10 +22,26 @@ PARTS = ("coverage", "second embedding", "total")
 
 
 def compare(results: Results, metric: str = "faa", baseline: str | None = None) -> pd.DataFrame:
-    """Each arm minus the baseline, in each table and at each buffer size, over the seeds that both have.
+    """Return a DataFrame with a row for each comparison of an arm with the baseline, paired by seed.
 
-    The baseline defaults to `random` or `naive`, or else the first arm. `p_holm` is corrected for all the rows.
-    A row is `bold` if that is below 0.05 and no seed is lacking.
+    Arms are compared within a table and at one buffer size, over the seeds that both have. `baseline` is an arm's name
+    or label, or a first part of a name that only one arm has, such as `herding`. It defaults to `random` or `naive`, to
+    `er random` in a table of several methods, or else to the first arm.
+
+    - `table`, `buffer_size`, `arm` and `baseline` name the comparison.
+    - `difference` is the mean of the arm's `metric` minus the baseline's. `low` and `high` are its 95% t interval,
+      which is not corrected for the number of comparisons.
+    - `p` is the p-value of a paired t-test, and is not corrected. `p_holm` has Holm's correction over all the rows, and
+      is the p that the report shows.
+    - `bold` is true if `p_holm` is below 0.05 and neither arm lacks a seed.
+    - `marks`, `seeds`, `expected`, `is_complete`, `diverged`, `mixed` and `adopted` are as in `cells`, for both arms
+      together.
+
+    If `low`, `high` and `p` are NaN, the row does not count in Holm's correction, and `withheld` says why:
+
+    - `no seed in common`, `one seed` or `two seeds`: a test takes three seeds.
+    - `equal at every seed`: the differences do not vary, so the interval would have no width.
+    - `survivors only`: an arm diverged at some seed, so the pairs that are left were chosen by their outcome.
     """
     rows = []
     for (table, size), values in by_seed(results, metric).items():
@@ -42,9 +58,16 @@ def compare(results: Results, metric: str = "faa", baseline: str | None = None) 
 
 
 def split_gain(results: Results, metric: str = "faa") -> pd.DataFrame:
-    """MERS's gain over `random`, as the part from coverage on `model` alone and the part from more embeddings.
+    """Return a DataFrame with a row for each part of a MERS arm's gain over `random`.
 
-    It uses the seeds that all three have, so the parts add up.
+    `table`, `buffer_size` and `arm` name the MERS arm, and `part` is one of these:
+
+    - `coverage` is the gain of the same selector on the `model` embedding alone.
+    - `second embedding` is what MERS adds to that.
+    - `total` is the whole gain.
+
+    The table has to have all three arms. Only the seeds that all three have are used, so the parts add up. The columns
+    from `seeds` to `marks`, among them `difference`, `p`, `p_holm` and `withheld`, are as in `compare`.
     """
     rows, runs = [], results.runs
     example = {key: results.settings[run_id] for key, run_id in runs.groupby(["table", "arm"]).run_id.first().items()}
@@ -136,7 +159,7 @@ def _statistics(differences: ArrayLike, marks: Marks) -> dict[str, Any]:
 
 
 def _add_marks(columns: list[str], rows: list[list[Entry]], marks: list[str]) -> None:
-    """As a last column, if any row has one."""
+    """Add the marks as a last column, if any row has one."""
     if any(marks):
         columns.append("Marks")
         for row, text in zip(rows, marks, strict=True):
@@ -150,7 +173,7 @@ def _withheld_notes(frame: pd.DataFrame) -> list[str]:
 
 
 def by_seed(results: Results, metric: str) -> dict[tuple[str, BufferSize], pd.DataFrame]:
-    """Seed × arm, for each table and buffer size."""
+    """For each table and buffer size, return the metric with a row for each seed and a column for each arm."""
     runs = results.runs[~results.runs.is_bound]
     return {
         (str(table), size): group.pivot(index="seed", columns="arm", values=metric)[group.arm.unique()]
@@ -161,7 +184,7 @@ def by_seed(results: Results, metric: str) -> dict[tuple[str, BufferSize], pd.Da
 
 
 def arms_named(results: Results, wanted: str) -> list[str]:
-    """The arm of this name or label, or else those whose names begin with it."""
+    """Return the arm that has this name or label, or else the arms whose names begin with it."""
     arms = list(results.runs.arm[~results.runs.is_bound].unique())
     exact = [arm for arm in arms if arm == wanted] or [arm for arm in arms if results.label(arm) == wanted]
     return exact or [arm for arm in arms if arm.startswith((f"{wanted}(", f"{wanted} "))]

@@ -1,4 +1,4 @@
-"""Figures of what was selected, after the first episode: there, all arms at a seed have the same network."""
+"""Figures of what was selected after the first episode, where all arms at a seed have the same network."""
 
 from collections.abc import Iterator
 
@@ -8,8 +8,6 @@ from PIL import Image
 from mers_ray.report.figures import View
 from mers_ray.report.style import Plot, is_leftmost, panels, shortened, wrapped
 from mers_ray.results.names import NO_SELECTOR
-from mers_ray.results.run_list import output_folder
-from mers_ray.store.folder import Store
 from mers_ray.store.pictures import SHEET_EXEMPLARS, SHEET_TILE
 from mers_ray.store.records import RunRecord
 
@@ -19,8 +17,8 @@ MOST_CLASSES_IN_VIEW = 3
 
 
 def exemplar_images(view: View) -> Iterator[Plot]:
-    store, title, records = _examples(view)
-    sheets = {arm: store.sheet(record.run_id) for arm, record in records.items()}
+    title, records = _examples(view)
+    sheets = {arm: view.store.sheet(record.run_id) for arm, record in records.items()}
     images = {arm: np.asarray(Image.open(path)) for arm, path in sheets.items() if path.exists()}
     if not images:
         return
@@ -44,10 +42,10 @@ def exemplar_images(view: View) -> Iterator[Plot]:
 
 
 def exemplar_places(view: View) -> Iterator[Plot]:
-    store, title, records = _examples(view)
+    title, records = _examples(view)
     spaces: dict[str, np.ndarray] = {}
     for record in records.values():
-        spaces = store.projections(record.run_id, 0) | spaces
+        spaces = view.store.projections(record.run_id, 0) | spaces
     for name, points in spaces.items():
         figure, axes = panels(f"{title}: the {name} embedding", len(records), (2.1, 2.5), columns=5)
         for panel, (arm, record) in zip(axes, records.items(), strict=True):
@@ -90,12 +88,8 @@ def _first_classes(record: RunRecord) -> list[str]:
     return record.classes[record.settings.get("data.pretrain_classes", 0) :]
 
 
-def _examples(view: View) -> tuple[Store, str, dict[str, RunRecord]]:
-    """One run of each arm, at the smallest buffer and the seed that most arms have."""
-    assert view.results.folder is not None  # `write_report` has refused a sweep without one
-    store, seed = Store(output_folder(view.results.folder)), view.smallest.seed.mode()[0]
+def _examples(view: View) -> tuple[str, dict[str, RunRecord]]:
+    """Pick one run of each arm, at the smallest buffer and at the seed that most arms have."""
+    seed = view.smallest.seed.mode()[0]
     runs = view.smallest[(view.smallest.seed == seed) & (view.smallest.selector != NO_SELECTOR)].head(MOST_ARMS)
-    records = {
-        arm: record for arm, run_id in zip(runs.arm, runs.run_id, strict=True) if (record := store.record(run_id))
-    }
-    return store, f"{view.title}, buffer {view.smallest.buffer_size.iloc[0]}, seed {seed}", records
+    return f"{view.title}, buffer {view.smallest.buffer_size.iloc[0]}, seed {seed}", view.records(runs)

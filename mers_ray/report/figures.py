@@ -21,6 +21,9 @@ from mers_ray.report.tables import METRIC_NAMES, bounds_for, cells, sizes_of
 from mers_ray.results.bounds import scored_note
 from mers_ray.results.marks import marked
 from mers_ray.results.names import full_arm_name
+from mers_ray.results.run_list import output_folder
+from mers_ray.store.folder import Store
+from mers_ray.store.records import RunRecord
 
 MOST_PANELS = 12
 DAGGERED = "With †"  # a star would be read as significance
@@ -31,6 +34,8 @@ BARS = "Bars are one standard error over seeds, and a point without one has a si
 
 @dataclass(frozen=True)
 class View:
+    """The runs of one table, and the styles in which their arms are drawn."""
+
     results: Results
     table: str
     styles: Styles
@@ -52,7 +57,7 @@ class View:
         return self.results.label(arm)
 
     def notes(self, sizes: list | None = None, sign: str = "Ringed") -> list[str]:
-        """For a figure that shows the table's cells at these buffer sizes, or at all."""
+        """Return the notes on marks for a figure of these buffer sizes, or by default of all sizes."""
         shown = self.planned if sizes is None else self.planned[self.planned.buffer_size.isin(sizes)]
         return figure_notes(self.results, shown, sign)
 
@@ -60,6 +65,16 @@ class View:
     def smallest(self) -> pd.DataFrame:
         """The runs at the smallest buffer, where the selector matters most."""
         return self.runs[self.runs.buffer_size == sizes_of(self.runs)[0]]
+
+    @cached_property
+    def store(self) -> Store:
+        assert self.results.folder is not None  # `write_report` has refused a sweep without one
+        return Store(output_folder(self.results.folder))
+
+    def records(self, runs: pd.DataFrame) -> dict[str, RunRecord]:
+        """Given one run of each arm, return by arm the records of those that have begun."""
+        records = {arm: self.store.record(run_id) for arm, run_id in zip(runs.arm, runs.run_id, strict=True)}
+        return {arm: record for arm, record in records.items() if record}
 
 
 def by_buffer_size(view: View) -> Iterator[Plot]:
@@ -122,7 +137,10 @@ def over_steps(view: View) -> Iterator[Plot]:
 
 
 def _mean_curves(view: View, runs: pd.DataFrame, xlabel: str, panel_width: float) -> Figure:
-    """A panel for each buffer size, with a line for each arm. A run's `points` map episodes or steps to accuracies."""
+    """Draw a panel for each buffer size, with a line for each arm.
+
+    The column `points` of `runs` maps episodes or steps to accuracies.
+    """
     sizes = sizes_of(runs)[:MOST_PANELS]
     figure, axes = panels(view.title, len(sizes), (panel_width, 2.7), sharey=True)
     for panel, size in zip(axes, sizes, strict=True):
@@ -160,7 +178,7 @@ def matrices(view: View) -> Iterator[Plot]:
 
 
 def ablations(view: View) -> Iterator[Plot]:
-    """For each δ, σ or α setting that varies: a panel for each arm in which only that setting changes."""
+    """For each δ, σ or α setting that varies, draw a panel for each set of arms that differ only in that setting."""
     varying = [key for key in view.results.grid_keys if key.startswith(("selector.", "embeddings.", "ssl."))]
     for key in filter(ABLATED.fullmatch, varying):
         runs, others = view.runs[view.runs[key] != ""], [other for other in varying if other != key]
@@ -211,7 +229,7 @@ def ablations(view: View) -> Iterator[Plot]:
 
 
 def means_by(results: Results, runs: pd.DataFrame, by: str, metric: str) -> pd.DataFrame:
-    """The standard error of one seed is NaN, for which matplotlib draws no bar."""
+    """Average a metric for each value of `by`. One seed has a standard error of NaN, so matplotlib draws no bar."""
     groups = runs.groupby(by)
     means = groups[metric].agg(["mean", "sem"])
     marks = {value: is_marked(results, group) for value, group in groups}

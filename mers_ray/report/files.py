@@ -1,4 +1,4 @@
-"""Each table and figure as files of its own. The page holds them too, so that it works when it is copied alone."""
+"""Writing each table and figure to files of its own. The page embeds them too, so it works when it is copied alone."""
 
 import base64
 import io
@@ -24,7 +24,7 @@ class ReportFiles:
         self._latex: list[str] = []
 
     def add(self, item: Sheet | Plot) -> dict[str, Any]:
-        """Write its files, and return what the page needs of it."""
+        """Write the item's files, and return what the page needs to show it."""
         plain = unicodedata.normalize("NFKD", item.name).encode("ascii", "ignore").decode()
         wanted = re.sub(r"[^a-z0-9]+", "_", plain.lower()).strip("_")[:100]
         stem = next(stem for n in count(1) if (stem := wanted + (f"_{n}" if n > 1 else "")) not in self._stems)
@@ -41,7 +41,7 @@ class ReportFiles:
         }
 
     def finish(self) -> None:
-        """An earlier report's leftovers would pass for current numbers."""
+        """Write `tables.tex`, and delete the files of an earlier report, which would pass for current numbers."""
         write_file(self._folder / "tables.tex", latex_document(self._latex).encode())
         for kind, endings in ENDINGS.items():
             for path in (path for ending in endings for path in (self._folder / kind).glob(f"*.{ending}")):

@@ -1,4 +1,4 @@
-"""One table as Markdown and as LaTeX. Users' text is escaped, so it stays text."""
+"""One table as Markdown and as LaTeX. Users' text is escaped, so that it is not read as markup."""
 
 import re
 from dataclasses import dataclass, replace
@@ -37,14 +37,16 @@ class Entry:
 
 @dataclass(frozen=True)
 class Sheet:
-    name: str  # for its files
+    """A table of the report, ready to be written in any format."""
+
+    name: str  # its files are named after this
     title: str
     columns: list[str]
     rows: list[list[Entry]]
     notes: list[str]
     data: pd.DataFrame  # the unrounded numbers, for the CSV
     text_columns: int = 1  # these come first and align left
-    side_title: str = ""  # what its columns are, if it can be turned on its side
+    side_title: str = ""  # the first column's heading once it is transposed. Empty if it cannot be
 
     def transposed(self) -> "Sheet":
         if not self.side_title:
@@ -56,7 +58,7 @@ class Sheet:
 
 
 def with_minus_signs(text: str) -> str:
-    """A hyphen that begins a number, and not one inside a name such as ResNet-18."""
+    """Turn a hyphen that begins a number into a minus sign. A hyphen in a name, as in ResNet-18, stays."""
     return re.sub(r"(?<![^\s\[(])-(?=\d)", "−", text)
 
 
@@ -73,7 +75,10 @@ def markdown(sheet: Sheet) -> str:
 
 
 def latex(sheet: Sheet, label: str) -> str:
-    """It needs booktabs and graphicx. A wide table shrinks to the line, and a long one is split."""
+    """Write a table that needs booktabs and graphicx.
+
+    A wide one shrinks to the line's width, and a long one is split.
+    """
 
     def escaped(text: str) -> str:
         return with_minus_signs(text).translate(str.maketrans(LATEX))

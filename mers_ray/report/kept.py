@@ -69,7 +69,7 @@ def read_network(results: Results, run_id: str) -> "Classifier":
 
 
 def _config(record: RunRecord, plugins: list[Path]) -> "RunConfig":
-    """The sweep's plug-ins are loaded only if this process does not know their components."""
+    """Rebuild the run's config. The sweep's plug-ins are loaded only if this process lacks their components."""
     from mers_ray.config.entries import Origin, flatten_all
     from mers_ray.config.plugins import load_plugins
     from mers_ray.config.resolve import resolve
@@ -92,7 +92,7 @@ def _config(record: RunRecord, plugins: list[Path]) -> "RunConfig":
 
 def _open(results: Results, run_id: str) -> tuple[Store, RunRecord]:
     if results.folder is None:
-        raise InputError("MLflow does not have this, so load the sweep from its folder.")
+        raise InputError("MLflow has no predictions, losses or weights, so load the sweep from its folder.")
     if run_id not in results.settings:
         raise InputError(f"the sweep has no run {run_id!r}. Take a run_id from results.runs.")
     store = Store(output_folder(results.folder))

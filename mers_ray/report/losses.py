@@ -7,21 +7,16 @@ from matplotlib.ticker import MaxNLocator
 from mers_ray.report.figures import View
 from mers_ray.report.style import Plot, add_legend, panels
 from mers_ray.results.losses import CLASSIFIER, trainings
-from mers_ray.results.run_list import output_folder
-from mers_ray.store.folder import Store
 
 MOST_ARMS = 12
 
 
 def over_epochs(view: View) -> Iterator[Plot]:
-    """One run of each arm. It need not have finished, since a run that has failed is the one to look at."""
-    assert view.results.folder is not None  # `write_report` has refused a sweep without one
-    store, planned = Store(output_folder(view.results.folder)), view.planned
+    """Draw one run of each arm. It need not have finished, since the losses of a failed run matter most."""
+    store, planned = view.store, view.planned
     size, seed = planned.buffer_size.iloc[0], planned.seed.iloc[0]
     runs = planned[(planned.buffer_size == size) & (planned.seed == seed)].head(MOST_ARMS)
-    records = {
-        arm: record for arm, run_id in zip(runs.arm, runs.run_id, strict=True) if (record := store.record(run_id))
-    }
+    records = view.records(runs)
     found = [(arm, training) for arm, record in records.items() for training in trainings(store, record)]
     if not (kinds := list(dict.fromkeys(training.of for _, training in found))):
         return
@@ -31,7 +26,7 @@ def over_epochs(view: View) -> Iterator[Plot]:
         curve, style = training.curve, view.styles[arm]
         epochs = range(training.first_epoch, training.first_epoch + len(curve.losses))
         line = {"color": style["color"], "linewidth": 1, "marker": style["marker"] if len(curve.rates) < 4 else ""}
-        if training.of != CLASSIFIER:  # the arms share it
+        if training.of != CLASSIFIER:  # all arms share this training, so it is grey
             line["color"] = "0.3"
         losses.plot(epochs, curve.losses, label=view.label(arm) if training.of == CLASSIFIER else None, **line)
         rates.plot(epochs, curve.rates[: len(epochs)], **line)

@@ -15,7 +15,7 @@ MOST_CELLS_NAMED = 6  # for one kind of mark
 
 
 def is_marked(results: Results, runs: pd.DataFrame) -> bool:
-    """For the runs behind one point."""
+    """Whether any of these runs, which make up one point of a figure, is in a marked cell."""
     return any(str(results.cells[place].marks) for place in set(places(runs)))
 
 
@@ -27,7 +27,7 @@ def ring(panel: Axes, x: ArrayLike, y: ArrayLike, has_mark: ArrayLike) -> None:
 
 
 def figure_notes(results: Results, planned: pd.DataFrame, sign: str = "Ringed") -> list[str]:
-    """`planned` has the unfinished runs too, so that a cell without a single result is named."""
+    """Name the marked cells. `planned` includes unfinished runs, so that a cell with no result is named too."""
     marks = {place: results.cells[place].marks for place in dict.fromkeys(places(planned))}
     alike = defaultdict(list)
     for place, of_cell in marks.items():

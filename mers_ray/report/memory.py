@@ -19,8 +19,14 @@ from mers_ray.report.tables import METRIC_NAMES, cell_text, cells, mark_notes
 
 
 def frontier(results: Results) -> pd.DataFrame:
-    """Each cell's mean FAA, bytes and FLOPs. It is `on_frontier` if no cell of its table is better in one of the three
-    and as good in the others. A cell that lacks seeds is not on the frontier, and keeps no other off it.
+    """Return a DataFrame with a row for each table, arm and buffer size, which says whether it is on the frontier.
+
+    - `faa`, `stored_bytes` and `flops` are means over the finished seeds, and `stderr` is the standard error of `faa`.
+    - `on_frontier` is true if no other cell of the table is better in one of these three and as good in the other two.
+    - `marks` and `is_complete` are as in `cells`. A cell that lacks seeds is not on the frontier, and keeps no other
+      cell off it.
+
+    Bounds, and cells that store nothing, are left out.
     """
     accuracy = cells(results, "faa")[[*CELL, "is_bound", "stderr", "is_complete"]]
     frame = costs(results)[[*CELL, "faa", "stored_bytes", "flops", "marks"]].merge(accuracy, on=CELL)
@@ -33,7 +39,7 @@ def frontier(results: Results) -> pd.DataFrame:
 
 
 def compares_bytes(results: Results) -> bool:
-    """Otherwise the bytes are just the buffer size times a constant."""
+    """Whether any run has a codec or a size in bytes. If none has, bytes are just the buffer size times a constant."""
     return any("codec" in run or limit_in_bytes(run["buffer_size"]) for run in results.settings.values())
 
 
@@ -84,7 +90,7 @@ def by_bytes(view: View) -> Iterator[Plot]:
 
 
 def _logarithmic(panel: Axes, label: str, numbers: EngFormatter) -> None:
-    """At least a factor of 3 wide, so that a few percent do not look like a gap."""
+    """Make the x axis logarithmic, and at least a factor of 3 wide, so that a few percent do not look like a gap."""
     panel.set(xscale="log", xlabel=label)
     low, high = panel.get_xlim()
     margin = max(1.1, np.sqrt(3 * low / high))

@@ -17,9 +17,15 @@ SHORT_NAMES |= {"pooled_faa": "Pooled FAA", "pooled_aaa": "Pooled AAA"}
 
 
 def across_methods(results: Results) -> Results:
-    """The same runs, with a method and its selector as an arm. `cells`, `paper_table` and `compare` all take it.
+    """Return new `Results` with all methods in one table, for `cells`, `paper_table` and `compare`.
 
-    A run without a buffer has a row at each buffer size, so that it is compared with all the others.
+    The table is called `all methods`, and an arm is a method with its selector, as in `icarl herding(model)`.
+
+    - A run without a buffer has a row at each buffer size, so that it is compared with all the others.
+    - Each method may have training settings of its own, such as its learning rate.
+    - Runs on other data or another model get another table. If every method was run at 5 and at 10 epochs, those are
+      two tables too.
+    - Bounds and runs under a budget are left out, and so is a table that would have only one method.
     """
     places = places_across_methods(results.settings, results.grid_keys)
     runs = results.runs.set_index("run_id").loc[[run_id for run_id, _ in places]].reset_index()
@@ -29,7 +35,10 @@ def across_methods(results: Results) -> Results:
 
 
 def baselines_named(results: Results, together: Results, wanted: str | None) -> tuple[str | None, str | None]:
-    """What `--baseline` means within each method's table, and in the table of all methods. None is the default."""
+    """Return the arm that `--baseline` names within each method's table, and in the table of all methods.
+
+    None stands for the default baseline.
+    """
     if wanted is None or together.runs.empty:
         return wanted, None
     within, across = arms_named(results, wanted), arms_named(together, wanted)
@@ -44,7 +53,7 @@ def baselines_named(results: Results, together: Results, wanted: str | None) -> 
 
 
 def method_sheets(together: Results, baseline: str | None) -> list[Sheet]:
-    """`together` is from `across_methods`."""
+    """Make the tables that compare methods. `together` is what `across_methods` returns."""
     if together.runs.empty:
         return []
     frames = {metric: cells(together, metric) for metric in SHORT_NAMES}
@@ -78,7 +87,7 @@ def method_sheets(together: Results, baseline: str | None) -> list[Sheet]:
 
 
 def _differing_settings(together: Results, table: str, size: object) -> list[str]:
-    """A reader has to know if the methods were not trained alike."""
+    """List the training settings in which the arms differ, since a reader has to know of them."""
     runs = together.runs[(together.runs.table == table) & (together.runs.buffer_size == size)].drop_duplicates("arm")
     settings = {arm: together.settings[run_id] for arm, run_id in zip(runs.arm, runs.run_id, strict=True)}
     sentences = []

@@ -16,7 +16,7 @@ REPORT = "mers_ray.report"
 
 
 def summary_lines(results: Results) -> list[str]:
-    """The first line describes, and the others warn."""
+    """The first line describes the sweep, and any further lines are warnings."""
     runs, finished, settings = results.runs, results.finished, list(results.settings.values())
     if runs.empty:
         return ["The search has not finished, so there are no runs on the test set yet."]
@@ -43,7 +43,7 @@ def _plain_command(module: str, folder: Path) -> str:
 
 
 def forms_lines(folder: Path, command: Callable[[str, Path], str] = _plain_command) -> list[tuple[str, str]]:
-    """A sentence for each other form of the sweep, and the command that reports on it."""
+    """For each other form of the sweep, return a sentence about it and the command that writes its report."""
     out = output_folder(folder)
     if out != folder.resolve().parent:
         current = folder.parents[1] if len(folder.parts) > 2 else folder.resolve().parents[1]

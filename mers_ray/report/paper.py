@@ -1,6 +1,6 @@
 """Our numbers beside the MERS paper's, for runs at its protocol.
 
-`paper.csv` holds the cells of the paper's tables, but for two misprints: Table 11b repeats 11a, and the Rainbow
+`paper.csv` holds the cells of the paper's tables, except for two misprints: Table 11b repeats 11a, and the Rainbow
 column of Table 9c is 10.7 at every size.
 """
 
@@ -22,19 +22,31 @@ IMMATERIAL = ("data.root", "train.precision", "train.deterministic")
 
 
 def at_protocol(settings: FlatSettings) -> bool:
-    """The defaults are the paper's, so everything but its axes has to be at its default."""
+    """Whether a run follows the paper. Our defaults are the paper's, so only the settings that it varies may differ."""
     axes = {key: settings[key] for key in AXES if key in settings}
     try:
-        expected = resolve(flatten_all(axes | {"selector.redraw": False}, Origin("", "", Path())), bf16=False)[
-            0
-        ].settings
+        entries = flatten_all(axes | {"selector.redraw": False}, Origin("", "", Path()))
+        expected = resolve(entries, bf16=False)[0].settings
     except InputError:  # a plug-in, or a data set that needs more settings
         return False
     return all(key in IMMATERIAL or (key in expected and expected[key] == value) for key, value in settings.items())
 
 
 def against_paper(results: Results) -> pd.DataFrame:
-    """Ours, theirs and the gap, for each finished cell that the paper has too."""
+    """Return a DataFrame with a row for each finished cell and metric (`faa` or `aaa`) that the MERS paper has too.
+
+    - `ours` and `stderr` are our mean and its standard error, over `seeds` of the `planned` seeds. `marks` is as in
+      `cells`.
+    - `paper` and `paper_stderr` are the paper's numbers, and `paper_table` names its table.
+    - `gap` is ours minus the paper's.
+
+    Only runs at the paper's protocol count. Such a run uses `cifar100` or `tinyimagenet`, and has every setting at its
+    default, with these exceptions:
+
+    - The paper's axes may vary: `data.class_order`, `method`, `selector`, `embeddings`, `buffer_size` and `seed`.
+    - `selector.redraw` has to be false, if the run uses that setting.
+    - `train.precision`, `train.deterministic` and `data.root` may have any value.
+    """
     places = [
         {key: run[key] for key in ("table", "arm", *PLACE[2:])}
         | {"data": settings["data"], "class_order": str(settings["data.class_order"]).removeprefix("avalanche:")}

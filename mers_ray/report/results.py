@@ -1,4 +1,4 @@
-"""A sweep's runs as one DataFrame: the plan says which there should be, and the store what became of them."""
+"""A sweep's runs as one DataFrame. The plan says which runs there should be, and the store says what became of them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -30,50 +30,109 @@ CELL = ["table", "arm", "buffer_size"]
 
 @dataclass(frozen=True)
 class Results:
-    """`runs` has a row for each planned run.
+    """A sweep's runs, as `load` and `mers_ray.run_sweep` return them.
 
-    Runs with the same `table`, `arm` and `buffer_size` differ only in their seed. `status` is `finished`,
-    `failed` or `missing`, and only finished runs have metrics. A run that `diverged` has failed. `is_bound` marks
-    runs without replay, or with unlimited memory and no budget.
+    The other functions of `mers_ray.report` take it as their first argument. They use these words:
+
+    - An **arm** is what is compared: a selector with its embeddings and any of their settings that vary. Under a
+      budget, it is a method or what that changes of `naive`.
+    - A **table** holds the arms that share a method and all other settings. Under a budget, all methods share a table.
+    - A **cell** is one arm at one buffer size in one table. Its runs differ in nothing but their seed.
+    - A **bound** is a run without replay (`buffer_size: 0`), with unlimited memory (`buffer_size: all`) or with joint
+      training (`data.episodes: 1`). A run under a budget is never a bound.
     """
 
     name: str
     folder: Path | None  # None if it was read from a tracking server
     runs: pd.DataFrame
+    """A DataFrame with a row for each planned run, finished or not.
+
+    - `run_id` is what `predictions`, `losses` and `network` take.
+    - `table`, `arm` and `buffer_size` name the run's cell. `label` is the arm as the report shows it, and `is_bound` is
+      true for a bound. The main settings, and each setting that varies, have a column too.
+    - `status` is `finished`, `failed` or `missing`. `failure` says why a run failed, and `diverged` is true if it
+      failed because its loss was not finite.
+    - Each metric has a column, such as `faa`, `aaa` and `forgetting`. Only a finished run has metrics.
+    - `curve` has the average accuracy after each episode. `step_curve` has pairs of a step and that accuracy, if
+      `train.evaluate_every` is set. `matrix[t][j]` is the accuracy on episode j's test images after episode t.
+    - `precision`, `threads`, `device` and `torch` say what the run was computed with, and `adopted` names the changed
+      parts of the code that `--adopt` accepted. Several values in one column are joined by `; `.
+    - `scored_episodes` is the number of episodes by which joint training was scored, as explained below.
+
+    A run's accuracy is the mean over its episodes' test sets. Suppose that one episode has 300 test images and another
+    has 30, and that a network gets 250 and 10 of them right. A run of two episodes scores the mean of 83.3% and 33.3%,
+    which is 58.3%. Joint training has one episode, so by itself it would score 260 of 330, which is 78.8%.
+
+    So where the episodes' test sets differ in size, joint training is scored by the episodes of the runs beside it, and
+    a note in the report says so. If those runs all have one number of episodes, this score is the run's `faa` and
+    `aaa`, and `scored_episodes` has that number. If they have several, the run's own `faa` weighs every test image
+    alike, and each table and figure of the report scores its bound by its own episodes.
+    """
     settings: dict[str, FlatSettings]  # by run id
     varying: list[str]
-    grid_keys: list[str]  # those that were not tuned
+    grid_keys: list[str]  # the varying settings that were not tuned
     searches: list[SearchRecord]
     prices: Prices
     outcomes: Mapping[str, Outcome]  # by run id
     run_list: RunList
     lower_is_better: tuple[str, ...] = ("forgetting",)
-    notes: tuple[str, ...] = ()  # for every table, on how the runs were combined
+    notes: tuple[str, ...] = ()  # shown under every table, to say how the runs were combined
 
     def label(self, name: object) -> str:
-        """What people see for the name of an arm or a table."""
+        """Return the text that the report shows for an arm or a table: its paper's name, or the sweep's label."""
         return label_of(str(name), self.run_list.labels)
 
     def predictions(self, run_id: str, episode: int | None = None) -> pd.DataFrame:
-        """A row for each test image, after this episode (counted from 1) or after the last."""
+        """Return a DataFrame with a row for each test image, after the last episode or after `episode`.
+
+        Episodes are counted from 1. The columns are:
+
+        - `label` and `prediction` are classes, numbered in their order of arrival. `label_name` and `prediction_name`
+          have their names.
+        - `position` is the image's position among the test images of its class.
+        - `confidence` is the softmax probability of the prediction, for calibration, and `loss` is the cross-entropy.
+          Both are stored to about three digits.
+        - `label_rank` is 1 if the true class scored highest. Top-5 accuracy is the share of rows with 5 or less.
+
+        The scores are those of the method's `predict`. For iCaRL they are cosines to the class means, so its
+        `confidence` means little. For a metric that needs all scores, write a `mers_ray.Metric` or keep the weights.
+
+        A run that finished under a release that kept no predictions is not computed again unless you ask. The sweep
+        names such runs, and `--rerun incomplete --keep-shared` computes them.
+        """
         from mers_ray.report.kept import read_predictions
 
         return read_predictions(self, run_id, episode)
 
     def network(self, run_id: str) -> "Classifier":
-        """As the run left it, on the CPU and in eval mode. The sweep needs `keep: [weights]`."""
+        """Return the run's final network, on the CPU and in eval mode.
+
+        It maps images with values in [0, 1], N × channels × height × width, to logits. iCaRL predicts by class means,
+        so its network alone does not give its predictions.
+
+        The sweep needs `keep: [weights]`. The weights of a ResNet-18 take 45 MB a run. A run that finished before you
+        asked for weights is not computed again unless you ask. The sweep names such runs, and `--rerun incomplete
+        --keep-shared` computes them.
+        """
         from mers_ray.report.kept import read_network
 
         return read_network(self, run_id)
 
     def losses(self, run_id: str) -> pd.DataFrame:
-        """A row for each epoch so far, of the classifier's and the self-supervised trainings."""
+        """Return a DataFrame with a row for each epoch so far. It also works while the run is under way.
+
+        - `training` says what was trained: `classifier`, `pretraining`, or an embedding such as `simclr`.
+        - `episode` is counted from 1, and is 0 for pretraining.
+        - `epoch` is counted from 1, and runs on through all episodes of that training.
+        - `loss` is the epoch's mean loss, and `learning_rate` is the rate of its first step.
+        """
         from mers_ray.report.kept import read_losses
 
         return read_losses(self, run_id)
 
     @property
     def finished(self) -> pd.DataFrame:
+        """The rows of `runs` whose `status` is `finished`."""
         return self.runs[self.runs.status == "finished"]
 
     @cached_property
@@ -83,15 +142,24 @@ class Results:
 
 
 def places(frame: pd.DataFrame) -> list[Place]:
-    """The table, arm and buffer size of each row."""
+    """Return the table, arm and buffer size of each row."""
     return list(zip(frame.table, frame.arm, frame.buffer_size, strict=True))
 
 
 def load(folder: str | Path, tracking_uri: str | None = None) -> Results:
-    """Read a sweep, finished or not.
+    """Read a sweep, finished or not, and return its `Results`.
 
-    `load("runs/NAME")` reads the store, and needs no MLflow. `load("NAME", tracking_uri="http://HOST:PORT")` reads
-    MLflow, and needs no output folder. Both give the same frames.
+    `load("runs/NAME")` reads the store, and needs no MLflow.
+
+    `load("NAME", tracking_uri="http://HOST:5000")` reads the sweep by its name from MLflow, and needs no output folder.
+    A database works too, as in `sqlite:///runs/mlflow.db`.
+
+    - The frames equal those from the store, as it was when a sweep command last brought MLflow up to date.
+    - Runs are read a thousand at a time, and no artifact is downloaded. So the `predictions`, `losses` and `network` of
+      a run need the sweep's folder.
+    - If two output folders have a sweep of that name, `load` refuses to guess. It lists them as `NAME [3fa85f64]`, with
+      each folder's host and path, and accepts such a name.
+    - A sweep that release 0.2.0 tracked can be read once its command has been run again.
     """
     if tracking_uri is not None:
         tracked = read_tracked(str(folder), tracking_uri)

@@ -26,7 +26,14 @@ ENDED_EARLY: dict[str, Any] = {
 
 
 def trials(results: Results) -> pd.DataFrame:
-    """A row for each trial. Only a finished one has a `score`, which is on validation data."""
+    """Return a DataFrame with a row for each trial of the sweep's searches.
+
+    - `search` names the search, `trial` is the trial's number in it, counted from 1, and `run_id` is its run.
+    - `state` is `running`, `finished`, `stopped`, `diverged` or `failed`, and `episodes` counts the episodes done.
+    - `score` is measured on validation data. Only a finished trial has one.
+    - `is_winner` is true for the finished trial with the best score.
+    - Each tuned setting has a column with the trial's value.
+    """
     return pd.DataFrame(
         {"search": search.name, "trial": number, "run_id": trial.run_id, "state": trial.state}
         | {"episodes": len(trial.scores), "score": trial.scores[-1] if trial.state == "finished" else np.nan}

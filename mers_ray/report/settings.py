@@ -19,7 +19,7 @@ def settings_sheet(results: Results) -> Sheet:
     values = _values(results.settings.values())
     rows = [(key, first_few(found, MOST_VALUES_SHOWN)) for key, found in sorted(values.items()) if found != ["auto"]]
     entries = [[Entry(key, bold=len(values[key]) > 1), Entry(text)] for key, text in rows]
-    notes = ["Those that the runs use, with their defaults filled in. Bold: it varies."]
+    notes = ["The settings that the runs use, with their defaults filled in. Bold: it varies."]
     return Sheet(
         "settings",
         "Settings",
@@ -32,7 +32,7 @@ def settings_sheet(results: Results) -> Sheet:
 
 
 def setup_sentence(results: Results, table: str | None) -> str:
-    """As in "CIFAR-100, 20 classes in 4 episodes; resnet18; 10 epochs an episode; 5 seeds."."""
+    """Say what was run, as in "Data: CIFAR-100, 20 classes in 4 episodes; resnet18; 10 epochs an episode; 5 seeds"."""
     runs = results.runs[results.runs.table == table] if table else results.runs
     values = _values(results.settings[run_id] for run_id in runs.run_id)
 

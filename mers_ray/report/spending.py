@@ -32,14 +32,23 @@ COLUMNS = {
 
 
 def costs(results: Results) -> pd.DataFrame:
-    """One run's costs and its FAA, as means over the finished seeds, for each table, arm and buffer size."""
+    """Return a DataFrame with a row for each table, arm and buffer size, with what one run costs.
+
+    The numbers are means over the finished seeds. Each run is counted as if it shared no work with other runs.
+
+    - `stored_bytes` is the size of the buffer at its fullest, and `iterations` counts the training steps.
+    - `flops` is the sum of `train_flops`, `ssl_flops` and `select_flops`. `ssl_flops` includes pretrained embeddings.
+      Pretraining and evaluation are left out.
+    - `compute_dollars` and `storage_dollars` follow from the FLOPs and the bytes, at the sweep's `prices`.
+    - `faa` is the final average accuracy, and `marks` is as in `cells`.
+    """
     columns = ["stored_bytes", "iterations", *FLOPS, "flops", *DOLLARS, "faa"]
     frame = results.finished.groupby(CELL, sort=False)[columns].mean().reset_index()
     return frame.assign(marks=[str(results.cells[place].marks) for place in places(frame)])
 
 
 def cost_sheets(results: Results) -> list[Sheet]:
-    """As Table 3 in the supplement of Prabhu et al. (2023)."""
+    """Tabulate the costs as Table 3 in the supplement of Prabhu et al. (2023) does."""
     prices, sheets = results.prices, []
     notes = [
         f"For one run, as if nothing were shared. Memory is the buffer's stored bytes at its fullest, at "
@@ -90,7 +99,7 @@ def by_compute(view: View) -> Iterator[Plot]:
 
 
 def by_budget(results: Results, styles: Styles) -> Iterator[Plot]:
-    """A panel for each set of runs that differ in their budget, arm and seed alone."""
+    """Draw accuracy against budget, with a panel for each set of runs that differ only in budget, arm and seed."""
     if BUDGET not in results.grid_keys:
         return
     planned, others = results.runs[results.runs[BUDGET] != ""], [key for key in results.grid_keys if key != BUDGET]

@@ -1,4 +1,4 @@
-"""Paired differences over seeds, and the correction for making many of them."""
+"""Paired differences over seeds, and Holm's correction for multiple comparisons."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
-# Two seeds give the spread one degree of freedom: two differences that happen to be close would pass for certainty.
+# With two seeds, two differences that happen to be close would give a misleadingly narrow interval.
 FEWEST_SEEDS = 3
 TOO_FEW = ("no seed in common", "one seed", "two seeds")
 POWER = 0.8
@@ -26,10 +26,10 @@ class Paired:
 
 
 def paired(differences: ArrayLike, has_diverged: bool = False) -> Paired:
-    """The mean difference, its 95% t interval, and the two-sided p-value of a paired t-test.
+    """Return the mean difference, its 95% t interval, and the two-sided p-value of a paired t-test.
 
-    `has_diverged` says that pairs were lost to divergence. Those that are left were then chosen by their outcome,
-    and are no sample of the seeds.
+    `has_diverged` says that some pairs were lost because a run diverged. The remaining pairs were then chosen by their
+    outcome, so they are not a random sample of the seeds.
     """
     values = np.asarray(differences, dtype=float)
     count = len(values)

@@ -30,7 +30,7 @@ Styles = dict[str, dict[str, Any]]
 
 @dataclass(frozen=True)
 class Plot:
-    name: str  # for its files
+    name: str  # its files are named after this
     caption: str
     figure: Figure
 
@@ -46,7 +46,7 @@ def arm_styles(arms: Iterable[str]) -> Styles:
 def panels(
     title: str, count: int, size: tuple[float, float], columns: int = 4, **shared: Any
 ) -> tuple[Figure, list[Axes]]:
-    """`size` is one panel's, in inches. The title goes into the caption, as in a paper."""
+    """Make a figure of `count` panels, each of `size` inches. As in a paper, the title goes into the caption."""
     rows = ceil(count / columns)
     columns = ceil(count / rows)
     figure = Figure((max(5.0, size[0] * columns), size[1] * rows + 0.1), layout="constrained")
@@ -60,7 +60,7 @@ def panels(
 
 
 def add_legend(figure: Figure, notes: Sequence[str] = ()) -> None:
-    """One for all panels, below them. The figure grows to make room.
+    """Add one legend for all panels, below them. The figure grows to make room.
 
     `notes` are drawn in the figure, since it may be published without its caption.
     """
@@ -89,13 +89,13 @@ def is_leftmost(panel: Axes) -> bool:
 
 
 def label_rows(figure: Figure, label: str) -> None:
-    """The figure's own label would be centred on panels and legend together."""
+    """Label the y axis of each row. One label for the figure would be centred on the panels and legend together."""
     for panel in filter(is_leftmost, figure.axes):
         panel.set_ylabel(label)
 
 
 def wrapped(arm: str, width: int = 22) -> str:
-    """For a narrow panel's title."""
+    """Shorten and wrap a name, so that it fits as the title of a narrow panel."""
     return textwrap.fill(shortened(arm, 3 * width), width)
 
 
@@ -104,7 +104,10 @@ def shortened(name: str, most: int) -> str:
 
 
 def log_axis(panel: Axes, ticks: list[float]) -> None:
-    """With plain numbers, since `RC` turns off the mathematics in matplotlib's own labels."""
+    """Make the x axis logarithmic, with plain numbers as labels.
+
+    Matplotlib's own need mathtext, which `RC` turns off.
+    """
     panel.set_xscale("log")
     shown = ticks[:: -(-len(ticks) // 10)]
     panel.set_xticks(shown, [f"{tick:g}" for tick in shown], rotation=45 if len(shown) > 5 else 0)

@@ -34,9 +34,27 @@ MARK_COLUMNS = ["expected", "diverged", "is_complete", "mixed", "adopted", "mark
 
 
 def cells(results: Results, metric: str = "faa") -> pd.DataFrame:
-    """A row for each table, arm and buffer size.
+    """Return a DataFrame with a row for each table, arm and buffer size, with the mean of `metric` over seeds.
 
-    `bold` is within the best arm's standard error of the best, among the arms that have all their seeds.
+    `metric` is a column of `results.runs`, such as `faa`, `aaa` or `forgetting`.
+
+    - `table`, `arm` and `buffer_size` name the cell. `label` is the arm as the report shows it, and `is_bound` is true
+      for a bound. Joint training has no `aaa`, `forgetting` or `bwt` here, since it has one episode.
+    - `mean` and `stderr` are the mean and its standard error. `planned` counts the cell's runs.
+    - `bold` is true if the cell is within the best cell's standard error of the best, at its buffer size in its table.
+      The best is chosen among the cells whose planned seeds have all finished. A bound, or a cell that lacks a seed, is
+      never bold.
+    - `missing_seeds`, `failed_seeds` and `diverged_seeds` list the seeds, separated by spaces. The failed ones include
+      the diverged ones.
+
+    `marks` is the text that the report puts in brackets after a number that rests on less than it seems to, such as `1
+    of 5, 4 diverged`. Its parts have columns too, in which several values are joined by `; `:
+
+    - `seeds` counts the seeds that have a result, and `expected` is the most seeds that are planned for any arm of the
+      table. `is_complete` is true if the two are equal.
+    - `diverged` counts the seeds at which the loss was not finite.
+    - `mixed` names those of `precision`, `threads`, `device` and `torch` in which the cell's runs differ.
+    - `adopted` names the parts of the code that have changed since a run was computed, if `--adopt` kept that run.
     """
     runs = results.runs
     groups = runs.groupby([*CELL, "is_bound"], sort=False)
@@ -46,11 +64,11 @@ def cells(results: Results, metric: str = "faa") -> pd.DataFrame:
     marks = pd.DataFrame([mark_columns(results.cells[place].marks) for place in places(frame)], columns=MARK_COLUMNS)
 
     score = -frame["mean"] if metric in results.lower_is_better else frame["mean"]
-    score = score.where((frame.seeds == frame.planned) & ~frame.is_bound)  # survivors set no bar
+    score = score.where((frame.seeds == frame.planned) & ~frame.is_bound)  # only a full cell can be the best
     rivals = [frame.table, frame.buffer_size.astype(str)]
     best = score.groupby(rivals).transform("max")
     margin = frame.stderr.fillna(0).where(score == best).groupby(rivals).transform("max")
-    if metric in ("aaa", "forgetting", "bwt"):  # one episode has no course to average over or to forget
+    if metric in ("aaa", "forgetting", "bwt"):  # these need more than one episode
         frame.loc[frame.arm == "joint training", ["mean", "stderr"]] = np.nan
     frame["bold"] = (score >= best - margin - 1e-9) & marks.is_complete.astype(bool)
     frame["diverged_seeds"] = _seed_lists(frame, runs[runs.diverged])
@@ -69,12 +87,17 @@ def mark_columns(marks: Marks) -> dict[str, Any]:
 
 
 def mark_notes(results: Results, frame: pd.DataFrame) -> list[str]:
-    """What the marks of these rows' cells mean."""
+    """Return the notes that explain the marks of these rows' cells."""
     return explanations([results.cells[place].marks for place in places(frame)])
 
 
 def paper_table(results: Results, metric: str = "faa", table: str | None = None) -> pd.DataFrame:
-    """Buffer size × arm, as text. An arm goes by the sweep's label, if it has one. `table` defaults to the first."""
+    """Return one table as text, with a row for each buffer size and a column for each arm.
+
+    An entry is the mean ± standard error of `metric`, followed by any marks (see `cells`). A column has the sweep's
+    label for its arm, if there is one. `table` is a value of `results.runs.table`, and defaults to the first. Bounds
+    are left out.
+    """
     frame = cells(results, metric)
     frame = frame[~frame.is_bound]
     frame = frame[frame.table == (table or frame.table.iloc[0])]
@@ -85,7 +108,7 @@ def paper_table(results: Results, metric: str = "faa", table: str | None = None)
 
 
 def sizes_of(runs: pd.DataFrame) -> list:
-    """Rising, with `all` last."""
+    """Return the buffer sizes in rising order, with `all` last."""
     return sorted(runs.buffer_size.unique(), key=size_order)
 
 
@@ -96,9 +119,9 @@ def cell_text(mean: float, stderr: float, marks: str = "") -> str:
 
 
 def bounds_for(results: Results, frame: pd.DataFrame, table: str) -> pd.DataFrame:
-    """The rows of `frame` for the bounds that are otherwise set up as the table's runs are.
+    """Return the rows of `frame` for the bounds whose other settings equal those of the table's runs.
 
-    Joint training is scored by this table's episodes, and `scored_episodes` is their number where that matters.
+    Joint training is scored by this table's episodes. If that changes its score, `scored_episodes` is their number.
     """
     runs = results.runs
     ours = results.settings[runs[(runs.table == table) & ~runs.is_bound].run_id.iloc[0]]
@@ -158,7 +181,7 @@ def bound_notes(results: Results) -> list[str]:
 
 
 def pretraining_sheets(results: Results) -> list[Sheet]:
-    """Final accuracy on the pretraining classes, on the stream's, and on both."""
+    """Tabulate the final accuracy on the pretraining classes, on the stream's classes, and on both."""
     parts = {"faa_pretraining": "Pretraining classes", "faa_stream": "Stream's classes", "faa": "Both"}
     frame = pd.concat([cells(results, metric).assign(metric=metric) for metric in parts])
     sheets, notes = [], ["Percent of test images at the end, mean ± standard error over seeds."]
@@ -197,13 +220,13 @@ def unfinished_sheets(results: Results) -> list[Sheet]:
 
 
 def _seed_lists(frame: pd.DataFrame, runs: pd.DataFrame) -> list[str]:
-    """For each cell of `frame`, the seeds that it has among `runs`."""
+    """For each cell of `frame`, list the seeds that it has among `runs`."""
     seeds = runs.groupby(CELL).seed.agg(lambda of_cell: " ".join(map(str, sorted(of_cell)))).to_dict()
     return [seeds.get(place, "") for place in places(frame)]
 
 
 def _scored_by_episodes(joint: Cell, episodes: Episodes) -> dict[str, Any]:
-    """Its mean and standard error by so many episodes, or nothing if they are what the cell has already."""
+    """Score joint training by these episodes. The result is empty if their test sets all have one size."""
     finished = [outcome for outcome in joint.outcomes.values() if outcome.status == "finished"]
     scores = [accuracy_by_episodes(run.class_hits, run.class_tests, episodes) for run in finished]
     if all(score is None for score in scores):

@@ -58,7 +58,7 @@ def write_report(results: Results, baseline: str | None = None, transpose: bool 
 
 
 def _with_caption(sheet: Sheet, results: Results, transpose: bool) -> Sheet:
-    """A table that is copied into a paper has to say what was run."""
+    """Add what was run to the table's notes, since it may be copied into a paper. Transpose it if asked."""
     if "table" in sheet.data and len(sheet.data):
         tables = set(sheet.data.table) & set(results.runs.table)
         setup = setup_sentence(results, tables.pop() if len(tables) == 1 else None)
@@ -104,9 +104,8 @@ def _drawn(drawings: Sequence[Callable[[figures.View], Iterator[Plot]]], views: 
 def _method_plots(together: Results) -> Iterator[Plot]:
     styles = arm_styles(together.runs.arm)
     for table in _tables(together)[:MOST_TABLES_DRAWN]:
-        for draw in figures.by_buffer_size, figures.over_episodes, figures.over_steps:
-            for plot in draw(figures.View(together, table, styles)):
-                yield Plot(f"{plot.name} {table}", plot.caption, plot.figure)
+        view = figures.View(together, table, styles)
+        yield from _drawn([figures.by_buffer_size, figures.over_episodes, figures.over_steps], [view])
 
 
 def _tables(results: Results) -> list[str]:
