@@ -46,7 +46,7 @@ def run_sweep(
     store = Store(out)
     if isinstance(file_or_dict, Mapping):
         document = {"name": "sweep", "relative_to": Path.cwd(), **file_or_dict}
-        # In the store, so that the commands which a sweep prints still work afterwards.
+        # The file is kept in the store, so that the commands which the sweep prints still work afterwards.
         file = store.save_plugins({"sweep.yaml": _as_json(document).encode()}) / "sweep.yaml"
     else:
         file = or_shipped(expand_home(file_or_dict), str(file_or_dict))
@@ -69,7 +69,7 @@ def run_sweep(
 
 
 def _as_json(value: Any) -> str:
-    """JSON is YAML too."""
+    """Write a value as JSON, which the sweep's YAML reader accepts too."""
 
     def plain(other: Any) -> Any:
         if hasattr(other, "tolist"):
@@ -80,7 +80,10 @@ def _as_json(value: Any) -> str:
 
 
 def _plugins_of_this_process(store: Store, sweep_text: str) -> list[Path]:
-    """Not those that an earlier sweep file has loaded here, since this one has its own."""
+    """Save the components that this process has registered as a plug-in, and return its path if there are any.
+
+    Components that an earlier sweep file loaded are left out, because this sweep names its own plug-ins.
+    """
     code, from_sweep_files = NotebookCode(), {str(path) for path in loaded().executed}
     own = [
         one
@@ -97,9 +100,12 @@ def _plugins_of_this_process(store: Store, sweep_text: str) -> list[Path]:
 
 
 def _run_command(arguments: list[str]) -> tuple[int, str]:
-    """Its output is printed as it comes. Returns its exit code, and that output from its first error on."""
+    """Run the sweep command and print its output as it comes.
+
+    Return its exit code and its output from the first error on, which is not printed.
+    """
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "PYTHONIOENCODING": "utf-8"}
-    environment.pop("MPLBACKEND", None)  # a notebook's own
+    environment.pop("MPLBACKEND", None)  # a notebook's plotting backend works only in the notebook
     command = [sys.executable, "-u", "-m", "mers_ray.sweep", *arguments]
     errors: list[str] = []
     with subprocess.Popen(
@@ -113,7 +119,7 @@ def _run_command(arguments: list[str]) -> tuple[int, str]:
                     print(line, end="", flush=True)
         except KeyboardInterrupt:
             try:
-                child.communicate(timeout=10)  # a terminal and Jupyter have interrupted it too
+                child.communicate(timeout=10)  # a terminal or Jupyter has usually interrupted the child too
             except subprocess.TimeoutExpired:
                 child.send_signal(signal.SIGINT)
                 child.communicate()

@@ -12,26 +12,80 @@ from mers_ray.datasets.listing import Skipped
 from mers_ray.datasets.timestamps import DATE_ORDERS
 from mers_ray.results.rows import write_csv
 
+IMAGENET2K = "ImageNet2K: the classes of ImageNet-1K for pretraining, and a stream of new classes from ImageNet-21K."
+CGLM = "CGLM: the images of Google Landmarks V2, as a stream in the order of their timestamps."
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog=program_name("mers_ray.manifests"), description=__doc__)
     commands = parser.add_subparsers(dest="name", required=True)
-    first, second = commands.add_parser("imagenet2k"), commands.add_parser("cglm")
-    for command, option, meaning in [
-        (first, "--imagenet1k", "the folder with train/ and val/, or Kaggle's with ILSVRC/"),
-        (first, "--imagenet21k", "the folder with a folder for each WordNet id"),
-        (first, "--imagenetv2", "the folder with the folders 0 to 999"),
-        (second, "--landmarks", "the folder with train_clean.csv and train/"),
-        (second, "--timestamps", "a CSV file with the columns id and timestamp"),
-        (first, "--out", "the manifest to write"),
-        (second, "--out", "the manifest to write"),
-    ]:
-        command.add_argument(option, type=path_argument, required=True, help=meaning)
-    first.add_argument("--classes", type=int, default=1000, help="new classes (default: 1000)")
-    first.add_argument("--fewest-images", type=int, default=1200, help="that a new class must have (default: 1200)")
-    second.add_argument("--date-order", choices=DATE_ORDERS, help="for dates such as 01/02/2024")
+    _add_imagenet2k_options(commands.add_parser("imagenet2k", help=IMAGENET2K, description=IMAGENET2K))
+    _add_cglm_options(commands.add_parser("cglm", help=CGLM, description=CGLM))
     arguments = parser.parse_args(argv)
     return exit_code(lambda: _build(arguments))
+
+
+def _add_imagenet2k_options(parser: argparse.ArgumentParser) -> None:
+    _add_path(
+        parser,
+        "--imagenet1k",
+        "DIR",
+        "ImageNet-1K: the folder with train/WNID/ and val/WNID/, or another layout of it, such as Kaggle's with "
+        "ILSVRC/. Its images become the pretrain and test rows",
+    )
+    _add_path(
+        parser,
+        "--imagenet21k",
+        "DIR",
+        "ImageNet-21K: the folder with a folder for each WordNet id. Each new class gives 50 test images, 50 "
+        "validation images, and the rest to the stream",
+    )
+    _add_path(
+        parser,
+        "--imagenetv2",
+        "DIR",
+        "ImageNetV2: the folder with the folders 0 to 999. Its images become the validation rows of "
+        "ImageNet-1K's classes",
+    )
+    _add_path(parser, "--out", "CSV", "the manifest to write, which must not exist yet")
+    parser.add_argument(
+        "--classes",
+        type=int,
+        default=1000,
+        metavar="N",
+        help="the number of new classes. They are a fixed random choice among those outside ImageNet-1K, and so are "
+        "not those of the authors (default: 1000)",
+    )
+    parser.add_argument(
+        "--fewest-images",
+        type=int,
+        default=1200,
+        metavar="N",
+        help="the number of images that a new class needs at least (default: 1200)",
+    )
+
+
+def _add_cglm_options(parser: argparse.ArgumentParser) -> None:
+    _add_path(
+        parser, "--landmarks", "DIR", "Google Landmarks V2: the folder with train_clean.csv and train/A/B/C/ID.jpg"
+    )
+    _add_path(
+        parser,
+        "--timestamps",
+        "CSV",
+        "a CSV file with the columns id and timestamp. Images without a timestamp are left out, and then "
+        "landmarks with fewer than 25 images. A fixed random tenth of the rest is the test set",
+    )
+    _add_path(parser, "--out", "CSV", "the manifest to write, which must not exist yet")
+    parser.add_argument(
+        "--date-order",
+        choices=DATE_ORDERS,
+        help="the order of day, month and year in ambiguous dates, such as 01/02/2024",
+    )
+
+
+def _add_path(parser: argparse.ArgumentParser, option: str, metavar: str, meaning: str) -> None:
+    parser.add_argument(option, type=path_argument, required=True, metavar=metavar, help=meaning)
 
 
 def _build(arguments: argparse.Namespace) -> int:
@@ -50,7 +104,7 @@ def _build(arguments: argparse.Namespace) -> int:
     else:
         old, new, v2 = (path.resolve() for path in (arguments.imagenet1k, arguments.imagenet21k, arguments.imagenetv2))
         found = list(imagenet2k(old, new, v2, arguments.classes, arguments.fewest_images, skipped))
-    # With ./ in front, no path can pass for a formula.
+    # Each path starts with ./ so that write_csv does not escape it as a spreadsheet formula.
     rows = (dict(zip(columns, (f"./{os.path.relpath(path, folder)}", *rest), strict=True)) for path, *rest in found)
     write_csv(arguments.out, columns, rows)
     splits = ", ".join(f"{count:,} {split}" for split, count in Counter(row[2] for row in found).items())

@@ -1,4 +1,7 @@
-"""Add the results of one output folder to another. The first is only read, and nothing in the second is deleted."""
+"""Add the results of one output folder to another. The first is only read, and nothing in the second is deleted.
+
+Where the two conflict, the second keeps its own. The command names each conflict, and then exits 1.
+"""
 
 import argparse
 import sys
@@ -12,7 +15,13 @@ from mers_ray.common.errors import InputError
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog=program_name("mers_ray.merge"), description=__doc__)
     parser.add_argument("source", type=path_argument, help="the output folder to take results from")
-    parser.add_argument("into", type=path_argument, nargs="?", default=Path("runs"), help="default: runs")
+    parser.add_argument(
+        "into",
+        type=path_argument,
+        nargs="?",
+        default=Path("runs"),
+        help="the output folder to add them to (default: runs)",
+    )
     arguments = parser.parse_args(argv)
     return exit_code(lambda: _merge(arguments.source, arguments.into))
 

@@ -1,4 +1,7 @@
-"""Make this machine a node of a Ray cluster, until the command is ended. Other options go to `ray start`."""
+"""Make this machine a node of a Ray cluster, with its job's CPUs and memory, until the command is ended.
+
+Set RAY_AUTH_TOKEN to the same secret on every node and for the sweep. Any other options go to `ray start`.
+"""
 
 import argparse
 import sys
@@ -11,8 +14,14 @@ from mers_ray.driver.ray.node import serve_node
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog=program_name("mers_ray.node"), description=__doc__, allow_abbrev=False)
     role = parser.add_mutually_exclusive_group(required=True)
-    role.add_argument("--head", metavar="HOST:PORT", help="start a cluster at this address of this machine")
-    role.add_argument("--join", metavar="HOST:PORT", help="join the cluster whose head is there, or soon will be")
+    role.add_argument(
+        "--head", metavar="HOST:PORT", help="start a cluster, with its head at this address of this machine"
+    )
+    role.add_argument(
+        "--join",
+        metavar="HOST:PORT",
+        help="join the cluster whose head is at this address. It waits up to five minutes for the head to start",
+    )
     arguments, ray_options = parser.parse_known_args(argv)
 
     def serve() -> int:

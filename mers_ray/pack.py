@@ -11,7 +11,7 @@ from mers_ray.cli.command import FINISHED, exit_code, path_argument, program_nam
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog=program_name("mers_ray.pack"), description=__doc__)
     parser.add_argument(
-        "source", type=path_argument, help="a sweep's folder, runs/NAME, or a run's, runs/store/runs/ID"
+        "source", type=path_argument, help="a sweep's folder, runs/NAME, or one run's folder, runs/store/runs/ID"
     )
     parser.add_argument("file", type=path_argument, nargs="?", help="the zip file to write (default: NAME.zip)")
     arguments = parser.parse_args(argv)

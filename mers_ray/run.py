@@ -1,4 +1,7 @@
-"""Do one run in this process, without Ray or MLflow, and print its results row as JSON."""
+"""Do one run in this process, without Ray or MLflow.
+
+It prints each episode's accuracy, and at the end the run's results row as JSON.
+"""
 
 import argparse
 import sys
@@ -11,7 +14,11 @@ from mers_ray.common.imports import large_imports
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = sweep_file_parser("mers_ray.run", __doc__)
-    parser.add_argument("--id", help="do the file's run that has this id, as a failed sweep names it")
+    parser.add_argument(
+        "--id",
+        help="do the file's run that has this id, as a sweep prints it for a failed run. The id still finds the run "
+        "after you have edited your plug-in",
+    )
     parser.add_argument("--pdb", action="store_true", help="on an error, open the debugger where it was raised")
     add_revision_options(parser)
     arguments = parser.parse_args(argv)

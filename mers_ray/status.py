@@ -1,4 +1,4 @@
-"""Show how far the sweeps in an output folder are, which runs failed, and what could be deleted."""
+"""Show which runs of an output folder have finished, are running or have failed and why, and what can be deleted."""
 
 import argparse
 import sys
@@ -23,15 +23,28 @@ UNCLAIMED = "unclaimed"
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog=program_name("mers_ray.status"), description=__doc__)
-    parser.add_argument("folder", nargs="?", type=path_argument, default=Path("runs"), help="runs, or runs/NAME")
-    parser.add_argument("--clean", action="store_true", help="delete leftovers, and what --drop names; never a result")
+    parser.add_argument(
+        "folder",
+        nargs="?",
+        type=path_argument,
+        default=Path("runs"),
+        help="an output folder, or one sweep's folder runs/NAME (default: runs)",
+    )
+    parser.add_argument(
+        "--clean",
+        action="store_true",
+        help="delete the leftovers of killed processes, and what --drop names. It never deletes a finished run. "
+        "Without --clean, these files are only listed",
+    )
     parser.add_argument(
         "--drop",
         action="append",
         default=[],
         metavar="NAME",
-        help=f"a sweep's folder, an earlier form's, a run's id or `{UNCLAIMED}`: give up the checkpoints and shared "
-        "work that only it uses. Without --clean, they are only listed",
+        help="choose more for --clean to delete. With the folder of a sweep or of an earlier form, or the id of a "
+        "run that is in no sweep, that is the unfinished runs and shared work that only it uses; its results "
+        "and report stay. With `unclaimed`, it is the shared work that no sweep or run names, and the shared "
+        "work that --rerun has replaced. It can be given several times",
     )
     arguments = parser.parse_args(argv)
     return exit_code(lambda: _show(arguments.folder, arguments.clean, arguments.drop))
@@ -95,7 +108,7 @@ def _show_sweep(store: Store, run_list: RunList) -> None:
 
 
 def _show_lone_runs(store: Store, cleaner: Cleaner) -> None:
-    """Such as those of `mers_ray.run`."""
+    """Show the runs that belong to no sweep, such as those that `mers_ray.run` did."""
     records = [record for run_id in cleaner.lone_runs if (record := store.record(run_id))]
     if records:
         print(f"In no sweep: {_counts([_state(store, record.run_id) for record in records])}.")

@@ -12,18 +12,44 @@ from mers_ray.common.imports import large_imports
 def main(argv: Sequence[str] | None = None) -> int:
     parser = sweep_file_parser("mers_ray.sweep", __doc__)
     parser.add_argument(
-        "--dry-run", action="store_true", help="check the file, count its runs, and show its data if present"
+        "--dry-run",
+        action="store_true",
+        help="check the file, list its arms and episodes, count its runs and the work that they share, and say which "
+        "runs would be computed again and why. It needs no data, but without the data no run counts as "
+        "finished",
     )
-    parser.add_argument("--json", action="store_true", help="with --dry-run, print the counts as JSON")
     parser.add_argument(
-        "--estimate", action="store_true", help="a dry run that times a few steps, to tell hours and disk"
+        "--json",
+        action="store_true",
+        help="with --dry-run, print only the counts `runs`, `finished` and `ssl_trainings`, as JSON. The last counts "
+        "the self-supervised trainings of all the runs, finished or not",
     )
     parser.add_argument(
-        "--contact-sheet", type=path_argument, metavar="PNG", help="with --dry-run, save some images of each class"
+        "--estimate",
+        action="store_true",
+        help="do a dry run that also times a few real steps of each kind, and estimates the hours and the disk "
+        "space. It downloads the data and weights that are missing",
     )
-    parser.add_argument("--address", help="join this Ray cluster in place of starting one")
-    parser.add_argument("--nodes", type=int, help="with --address, first wait until this many nodes have joined")
-    parser.add_argument("--retry-diverged", action="store_true", help="try runs again whose loss was not finite")
+    parser.add_argument(
+        "--contact-sheet",
+        type=path_argument,
+        metavar="PNG",
+        help="with --dry-run or --estimate, also save some images of each class to this file",
+    )
+    parser.add_argument(
+        "--address", help="join the Ray cluster at this address, HOST:PORT or auto, in place of starting one"
+    )
+    parser.add_argument(
+        "--nodes",
+        type=int,
+        metavar="N",
+        help="with --address, first wait up to five minutes until the cluster has N nodes, including the head",
+    )
+    parser.add_argument(
+        "--retry-diverged",
+        action="store_true",
+        help="try the runs whose loss was not finite again. Otherwise they stay failed",
+    )
     add_revision_options(parser)
     arguments = parser.parse_args(argv)
     check_revision_options(parser, arguments)

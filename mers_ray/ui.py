@@ -1,4 +1,4 @@
-"""Serve MLflow's UI for an output folder, to this machine only."""
+"""Serve MLflow's UI for an output folder on 127.0.0.1, and print links for each sweep."""
 
 import argparse
 import os
@@ -24,8 +24,12 @@ USUAL_PORT = 5000
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog=program_name("mers_ray.ui"), description=__doc__)
-    parser.add_argument("out", nargs="?", type=path_argument, default=Path("runs"), help="default: runs")
-    parser.add_argument("--port", type=int, help=f"default: {USUAL_PORT}, or any free port if that is taken")
+    parser.add_argument(
+        "out", nargs="?", type=path_argument, default=Path("runs"), help="the output folder (default: runs)"
+    )
+    parser.add_argument(
+        "--port", type=int, help=f"the port to listen on (default: {USUAL_PORT}, or any free port if that is taken)"
+    )
     arguments = parser.parse_args(argv)
     return exit_code(lambda: _serve(arguments.out, arguments.port))
 
@@ -40,34 +44,13 @@ def _serve(out: Path, wanted_port: int | None) -> int:
         raise InputError(f"there is no {out / 'mlflow.db'}. Run a sweep first, or name its --out folder.")
     signal.signal(signal.SIGHUP, signal.default_int_handler)  # or the server would outlive its terminal
     port, log = _free_port(wanted_port), out / "ui.log"
-    command = [
-        sys.executable,
-        "-m",
-        "mlflow",
-        "server",
-        "--host",
-        HOST,
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-    ]
+    command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
+    command += ["--no-serve-artifacts", "--default-artifact-root", (out.resolve() / "artifacts").as_uri()]
+    # The URI may hold a password, so it is passed in the environment and not as an argument.
+    environment = {**os.environ, **QUIET, "MLFLOW_BACKEND_STORE_URI": uri}
     with log.open("w") as file:
         server = subprocess.Popen(
-            [
-                *command,
-                "--no-serve-artifacts",
-                "--default-artifact-root",
-                (out.resolve() / "artifacts").as_uri(),
-            ],
-            env={
-                **os.environ,
-                **QUIET,
-                "MLFLOW_BACKEND_STORE_URI": uri,
-            },  # not an argument: it may hold a password
-            stdout=file,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
+            command, env=environment, stdout=file, stderr=subprocess.STDOUT, start_new_session=True
         )
     try:
         experiments = [found for found in all_experiments(open_client(out)) if found.experiment_id != "0"]

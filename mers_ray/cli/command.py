@@ -15,7 +15,7 @@ FINISHED, FAILED, BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 0, 1, 2, 130, 141
 
 
 def program_name(module: str) -> str:
-    """As the user has typed it: `mers-ray sweep` or `python -m mers_ray.sweep`."""
+    """Return the command as the user typed it: `mers-ray sweep` or `python -m mers_ray.sweep`."""
     if Path(sys.argv[0]).name == "mers-ray":
         return f"mers-ray {module.removeprefix('mers_ray.')}"
     return f"python -m {module}"
@@ -34,20 +34,24 @@ def make_folder(folder: Path, option: str = "--out") -> None:
 
 
 def check_output_folder(out: Path) -> None:
-    """Before the data is read, which may take hours. It makes no folder, since the sweep may yet be refused."""
+    """Refuse an output folder in which file locks do not work.
+
+    Call this before reading the data, which may take hours. It makes no folder, since the sweep may still be refused.
+    """
     nearest = next(path for path in (out / "store", out, *out.resolve().parents) if path.exists())
     if nearest.is_dir() and os.access(nearest, os.W_OK):  # else `make_folder` will say what is wrong
         require_locks(nearest, "--out")
 
 
 def discard_output(descriptor: int) -> None:
-    """For a stream whose reader has gone. Every later write would fail, down to Python's own at the exit."""
+    """Send a stream whose reader has gone to /dev/null. Otherwise every later write would fail, even at exit."""
     nowhere = os.open(os.devnull, os.O_WRONLY)
     os.dup2(nowhere, descriptor)
     os.close(nowhere)
 
 
 def exit_code(command: Callable[[], int], if_interrupted: str = "The same command carries on from here.") -> int:
+    """Run a command, and turn bad input, a closed pipe, a full disk or an interruption into an exit code."""
     previous = {number: signal.signal(number, signal.default_int_handler) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         code = command()

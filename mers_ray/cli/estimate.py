@@ -10,9 +10,11 @@ FIRST_ESTIMATE_SECONDS = 5.0
 
 
 class Estimate:
-    """An item costs its images times the measured time for an image of its kind.
+    """Estimates the time that is left from the work that has been done.
 
-    The pace at which the sweep gets through that cost then takes in parallel trials, waiting and overhead.
+    A work item costs its number of images times the measured time per image for its kind. The time left is the
+    remaining cost divided by the rate at which the sweep has got through cost so far. That rate accounts for parallel
+    trials, waiting and overhead.
     """
 
     def __init__(self) -> None:
@@ -33,7 +35,7 @@ class Estimate:
                 self._total[item.kind] += item.images
 
     def reserve(self, items: Iterable[WorkItem], times: int) -> None:
-        """Count work like this, whose keys are not known yet. A negative count takes it back."""
+        """Count these items `times` times, for work whose keys are not known yet. A negative number undoes that."""
         for item in items:
             self._total[item.kind] += times * item.images
 
@@ -50,7 +52,7 @@ class Estimate:
             self._timed_images[item.kind] += (fraction - earlier_fraction) * item.images
 
     def drop(self, key: str) -> None:
-        """For what is left of a run that has failed or was stopped."""
+        """Stop counting the rest of an item, because its run has failed or was stopped."""
         if item := self._items.pop(key, None):
             self._total[item.kind] -= (1 - self._fractions[key]) * item.images
 

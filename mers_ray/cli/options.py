@@ -16,30 +16,59 @@ def sweep_file_parser(module: str, description: str | None) -> argparse.Argument
         action="append",
         default=[],
         metavar="KEY=VALUE",
-        help="change a setting, or pin an axis; the key is dotted and the value is YAML",
+        help="change a setting, or pin an axis of the grid, as in --set seed=0. The key is dotted and the value is "
+        "YAML. It can be given several times",
     )
     parser.add_argument(
-        "--plugin", type=path_argument, action="append", default=[], metavar="FILE", help="load this plug-in too"
+        "--plugin",
+        type=path_argument,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="load this plug-in as well as those that the sweep file names. It can be given several times",
     )
-    parser.add_argument("--out", type=path_argument, default=Path("runs"), help="the output folder (default: runs)")
+    parser.add_argument(
+        "--out", type=path_argument, default=Path("runs"), metavar="FOLDER", help="the output folder (default: runs)"
+    )
     return parser
 
 
 def add_revision_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("stored results")
-    group.add_argument("--adopt", action="store_true", help="keep what earlier code computed, whatever has changed")
     group.add_argument(
-        "--adopt-only", type=_words, action="extend", default=[], metavar="PARTS",
-        help="keep it only where these parts are all that has changed, as in selector,method",
-    )  # fmt: skip
-    group.add_argument("--unadopt", action="store_true", help="undo --adopt for this command's runs, and compute them")
+        "--adopt",
+        action="store_true",
+        help="keep the results that earlier code computed, whichever parts have changed. A fault that a release has "
+        "fixed is the exception, and has to be named with --adopt-only",
+    )
     group.add_argument(
-        "--rerun", type=_words, action="extend", default=[], metavar="IDS",
-        help="compute these runs again; `all` is every run of this command, which --set can narrow, and "
-        "`incomplete` those that finished without their predictions or without what `keep` asks for",
-    )  # fmt: skip
+        "--adopt-only",
+        type=_words,
+        action="extend",
+        default=[],
+        metavar="PARTS",
+        help="keep an earlier result only if all its changed parts are in this list, separated by commas. Name a "
+        "part, such as selector or method, or a component by its own name",
+    )
     group.add_argument(
-        "--keep-shared", action="store_true", help="with --rerun, reuse the first episodes and embeddings"
+        "--unadopt", action="store_true", help="undo the adoption of this command's runs, and compute them"
+    )
+    group.add_argument(
+        "--rerun",
+        type=_words,
+        action="extend",
+        default=[],
+        metavar="IDS",
+        help="compute these runs again: run_ids from results.csv, separated by commas; `all` for every run of this "
+        "command, which --set can narrow; or `incomplete` for those that finished without their predictions or "
+        "without what `keep` asks for. The earlier work moves to store/replaced/ in the output folder. After an "
+        "interruption, carry on without --rerun",
+    )
+    group.add_argument(
+        "--keep-shared",
+        action="store_true",
+        help="with --rerun, reuse the runs' first episodes and stored embeddings, which are otherwise computed again "
+        "too",
     )
 
 

@@ -1,4 +1,4 @@
-"""What a sweep says before it runs, and of the runs that failed."""
+"""The messages that a sweep prints before it runs, and its list of failed runs."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -57,7 +57,7 @@ def print_plan(
 
 
 def print_data(console: Console, jobs: Iterable[Job]) -> None:
-    """Once for each data set, with what differs between the ways that the sweep uses it."""
+    """Describe each data set once, including any differences between the ways in which the sweep uses it."""
     first_jobs: dict[tuple[str, str], Job] = {}
     for job in {job.scenario: job for job in jobs}.values():
         data = job.config.data
@@ -70,7 +70,7 @@ def print_data(console: Console, jobs: Iterable[Job]) -> None:
 
 
 def print_episodes(console: Console, jobs: Iterable[Job]) -> None:
-    """For each different stream of the sweep, up to a few."""
+    """Describe the episodes of each of the sweep's different streams, up to `MOST_STREAMS_SHOWN` of them."""
     streams: dict[tuple[str, ...], Job] = {}
     for job in {job.scenario: job for job in reversed(list(jobs))}.values():
         streams[tuple(describe_episodes(job.scenario))] = job
@@ -113,7 +113,10 @@ def _print_hardware(
 
 
 def _print_ignored(console: Console, plan: Plan) -> None:
-    """Or `--set method=icarl --set correction=bic` would pass for iCaRL with BiC."""
+    """Name each `--set` that no run uses.
+
+    Otherwise the user would take `--set method=icarl --set correction=bic` for iCaRL with BiC.
+    """
     runs = [run.config.settings for run in plan.runs]
     used = {whole_setting(key) for settings in runs for key, value in settings.items() if value != "none"}
     for key, values in plan.sweep.overrides.items():
@@ -128,7 +131,7 @@ def _print_ignored(console: Console, plan: Plan) -> None:
 
 
 def print_arms(console: Console, plan: Plan) -> None:
-    """With the names that `labels` and `--baseline` take."""
+    """List the arms under the names that `labels` and `--baseline` accept."""
     runs = [run.config.settings for run in plan.runs]
     varying = varying_keys([run for run in runs if not is_bound(run)])
     counts = Counter(arm_name(run) if is_bound(run) else full_arm_name(run, varying) for run in runs)
@@ -154,7 +157,7 @@ def print_incomplete(console: Console, plan: Plan, out: Path, jobs: Iterable[Job
 def print_failures(
     console: Console, store: Store, failed: Sequence[Job], names: RunNames, arguments: Sequence[object]
 ) -> None:
-    """`arguments` are those with which `mers_ray.run` finds the runs."""
+    """List the failed runs. `arguments` are those that `mers_ray.run` needs to find one of them."""
     console.print(f"\n{counted(len(failed), 'run')} failed:", style="bold red")
     for job in failed[:MOST_FAILURES_SHOWN]:
         reason = store.failure(job.run_id) or "it stopped without recording why"

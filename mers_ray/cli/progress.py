@@ -17,7 +17,7 @@ from mers_ray.results.run_names import RunNames
 from mers_ray.store.folder import Store
 
 POLL_SECONDS = 0.5
-LOG_LINE_SECONDS = 15.0, 600.0  # without a terminal, lines come ever more rarely
+LOG_LINE_SECONDS = 15.0, 600.0  # without a terminal, the pause between lines grows from 15 s to 10 min
 MOST_RUNS_SHOWN = 8
 
 
@@ -54,7 +54,7 @@ class Progress:
         return list(self._active)
 
     def expect(self, like: Job, count: int) -> None:
-        """For the trials of a search, whose settings are not drawn yet."""
+        """Count `count` coming trials of a search, whose settings are not drawn yet, as if each were `like`."""
         with self._guard:
             self._count += count
             self._estimate.reserve((item for item in work_items(like) if item.label == "training"), count)
@@ -69,7 +69,7 @@ class Progress:
             self._estimate.add(self._items[job.run_id])
 
     def started(self, run_id: str) -> None:
-        self._store.clear_progress(run_id)  # of an earlier attempt
+        self._store.clear_progress(run_id)  # an earlier attempt may have left some
         with self._guard:
             self._active[run_id] = None
 
@@ -119,7 +119,7 @@ class Progress:
         return f"{self._finished}/{self._count} {self._noun}{failed}, {share:.0%} in {duration(elapsed)}, {remaining}"
 
     def _describe(self, run_id: str) -> str:
-        """Also brings the estimate up to date with the run."""
+        """Return the run's line of progress, and bring the estimate up to date with the run."""
         done, progress, doing = self._episodes_done(run_id), self._store.progress(run_id), ""
         episodes = self._jobs[run_id].scenario.episodes
         for item in self._items[run_id]:
@@ -133,7 +133,7 @@ class Progress:
         return f"  episode {min(done + 1, episodes)}/{episodes} {doing:<15} {self._names[run_id]}"
 
     def _tell(self, run_id: str, notes: Iterable[str]) -> None:
-        """Each note once, since a plug-in's would come from all its runs."""
+        """Print each note only once, since all the runs that use a plug-in would repeat its notes."""
         for note in sorted(set(notes) - self._told):
             self._told.add(note)
             self._console.print(f"{self._names[run_id]}: {note}")

@@ -1,4 +1,4 @@
-"""What the user sees, and where everything else goes."""
+"""Printing for the user, and sending all other output to a log."""
 
 import os
 import shlex
@@ -28,13 +28,13 @@ class _Console(Console):
 
 
 def make_console(file: IO[str] | None = None) -> Console:
-    """Users' text is printed as it is, and never read as markup."""
+    """Make a console that prints text as it is, so that a user's text is never read as markup."""
     return _Console(file=file, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 @contextmanager
 def chatter_to(log: Path | None) -> Iterator[Console]:
-    """Send all output to `log`, that of C++ and child processes too. The console still reaches the user."""
+    """Send all output to `log`, even that of C++ and child processes. Yield a console that still reaches the user."""
     streams = sys.stdout, sys.stderr
     for stream in streams:
         stream.flush()
@@ -66,7 +66,7 @@ def print_tables(console: Console, tables: dict[str, Table], metric: str, labels
         for arm, cells in table.items():
             shown.add_row(label_of(arm, labels), *(str(cells.get(size, "")) for size in sizes))
         console.print(f"\n{label_of(name, labels)}: {metric}, mean ± standard error over seeds", style="bold")
-        # At its natural width: rich would cut digits off to fit the terminal.
+        # The table gets its full width, because rich would cut digits off to fit the terminal.
         shown.width = console.measure(shown, options=console.options.update_width(10_000)).maximum
         console.print(shown, crop=False)
         all_cells = [cell for cells in table.values() for cell in cells.values()]
@@ -76,7 +76,7 @@ def print_tables(console: Console, tables: dict[str, Table], metric: str, labels
 
 
 def command_line(module: str, *arguments: object) -> str:
-    """With this very interpreter, which may be in a virtual environment that is not activated."""
+    """Return a command for the user to copy. It names this interpreter, whose environment may not be activated."""
     python = Path(sys.executable)
     shown = python.relative_to(Path.cwd()) if python.is_relative_to(Path.cwd()) else python
     if shutil.which("mers-ray") == str(python.with_name("mers-ray")):

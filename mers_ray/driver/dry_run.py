@@ -33,7 +33,7 @@ from mers_ray.store.folder import Store
 def dry_run(
     plan: Plan, machines: Sequence[Hardware], out: Path, as_json: bool, with_timing: bool, sheet_file: Path | None
 ) -> None:
-    """Only `with_timing` and a contact sheet need the data, and download it."""
+    """Print what the sweep would do. Only `with_timing` and a contact sheet need the data, and download it."""
     check(plan, plan.runs)
     store = Store(out)
     if plan.sweep.search:
@@ -49,7 +49,7 @@ def dry_run(
     jobs, present = stored_jobs(plan, store, with_data), set(map(id, with_data))
     without_data = [run for run in plan.runs if id(run) not in present]
     status = read_status(store, jobs, shown_runs(out / plan.sweep.name))
-    # A model from a hub is not built, since even its shape is a download.
+    # Without timing, a model from a hub is not measured, since even its architecture has to be downloaded.
     measurable = {job: jobs[job] for job in status.unfinished if with_timing or not job.config.model.is_from_a_hub}
     check_memory(plan, measurable)
     runs = len(jobs) + len(without_data)

@@ -30,7 +30,7 @@ MOST_WAITING_TRIALS = 200
 
 
 class Executor:
-    """Ray starts when the first trial needs it, and stays until `stack` is closed."""
+    """Runs jobs and searches on Ray. Ray starts when the first trial needs it, and stops when `stack` is closed."""
 
     def __init__(self, console: Console, out: Path, joined: bool, stack: ExitStack) -> None:
         self._console, self._out, self._joined, self._stack = console, out, joined, stack
@@ -80,7 +80,10 @@ class Executor:
                 run_on_tune(plan, self._out, trials, slots, listeners, scheduler)
 
     def _with_room_to_grow(self, slots: list[float], plan: Plan) -> list[float]:
-        """On a cluster, further trials wait in Ray, for nodes that may join. That is safe if Ray counts as we do."""
+        """On a joined cluster, add slots whose trials wait in Ray, so that nodes that join later get work.
+
+        That is safe only if all slots have the same size, and Ray knows each node's real limits.
+        """
         from mers_ray.driver.ray.nodes import ray_knows_the_limits
 
         if self._joined and len(set(slots)) == 1 and ray_knows_the_limits(plan.resources.machines):
@@ -97,7 +100,7 @@ class Executor:
             check_nodes(self._out, [spec_of(job, plan) for job in distinct.values()])
         elif jobs:
             self._stack.enter_context(local_ray(this_machine()))
-        # Its thread starts only now, since HOME is not the user's while Ray starts.
+        # The tracker's thread starts only now, because HOME points to a temporary folder while Ray starts.
         with Tracker(self._out, outputs.run_list, progress.active, self._console.print) as tracker:
             try:
                 yield tracker

@@ -1,7 +1,7 @@
-"""Components that are defined in a notebook or a script, as a plug-in file that workers can load.
+"""Writing the components that a notebook or a script defines into a plug-in file that workers can load.
 
-Functions and classes are copied as source. Any other value is written as it is now, since running its cell again
-could take hours or give something else.
+Functions and classes are copied as source. Any other variable is written with its present value, since running its cell
+again could take hours or give another value.
 """
 
 import ast
@@ -26,7 +26,7 @@ Definition = ast.FunctionDef | ast.ClassDef
 class NotebookCode:
     def __init__(self) -> None:
         self._namespace = vars(sys.modules["__main__"])
-        self._statements: dict[str, str] = {}  # by the name that each binds. What it uses comes before it
+        self._statements: dict[str, str] = {}  # by the name that each binds, and each after those that it uses
         self._begun: set[str] = set()
         self.arrays: dict[str, bytes] = {}  # `.npy` files that the source reads, by name
 
@@ -40,7 +40,7 @@ class NotebookCode:
         )
 
     def add_component(self, registered_name: str, cls: type) -> None:
-        """Nothing is added if it cannot be written."""
+        """Add a component and all that it uses. If some of that cannot be written, add nothing and raise an error."""
         if cls.__module__ != "__main__":
             self._statements[f"import {cls.__module__}"] = f"import {cls.__module__}"
             return
@@ -121,13 +121,13 @@ def _is_literal(value: Any) -> bool:
 
 
 def _global_names(code: types.CodeType) -> set[str]:
-    """Those that it may read from outside. A name in a class's body may be its own, which does no harm here."""
+    """Return the global names that the code may read. Some may be local to a class body, which does no harm here."""
     names = {one.argval for one in dis.get_instructions(code) if one.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
     return names.union(*(_global_names(one) for one in code.co_consts if isinstance(one, types.CodeType)))
 
 
 def _cells() -> list[ast.Module]:
-    """The script, or the cells that have been run, the latest first."""
+    """Return the parsed script, or the notebook's cells that have been run, with the latest first."""
     main = vars(sys.modules["__main__"])
     texts = main["In"] if isinstance(main.get("In"), list) else ["".join(linecache.getlines(main.get("__file__", "")))]
     return [tree for text in reversed(texts) if (tree := _parsed(text))]
@@ -141,7 +141,10 @@ def _parsed(text: str) -> ast.Module | None:
 
 
 def _definition(value: Any, name: str) -> Definition:
-    """From the very cell that made it, if it has code of its own to show which that was."""
+    """Find the definition of a function or class.
+
+    If it has code of its own, that code tells which cell defined it. Otherwise the latest definition is taken.
+    """
     members = vars(value).values() if inspect.isclass(value) else [value]
     functions = [inspect.unwrap(one) for one in members if inspect.isfunction(one) and one.__module__ == "__main__"]
     codes = [one.__code__ for one in functions if linecache.getlines(one.__code__.co_filename)]

@@ -8,11 +8,9 @@ from rich.console import Console
 
 from mers_ray.cli.terminal import command_line, print_tables
 from mers_ray.results.across_methods import places_across_methods
-from mers_ray.results.metrics import own_metrics
 from mers_ray.results.outcome import Outcome
 from mers_ray.results.reader import read_outcomes, read_run
-from mers_ray.results.rows import outcome_row, write_results
-from mers_ray.results.run_list import RunList, write_run_list
+from mers_ray.results.run_list import RunList, write_run_list, write_sweep_results
 from mers_ray.results.summary import as_tables, summarise
 from mers_ray.store.folder import Store
 from mers_ray.tracking.location import is_server, pages, tracking_uri
@@ -24,7 +22,6 @@ REWRITE_SECONDS = 30.0
 class Outputs:
     def __init__(self, out: Path, run_list: RunList) -> None:
         self.folder, self.store, self.run_list = out / run_list.name, Store(out), run_list
-        self.varying = run_list.varying
         self._outcomes: dict[str, Outcome] = {}
         self._written = 0.0
 
@@ -33,7 +30,7 @@ class Outputs:
         self.write()
 
     def write_if_due(self) -> None:
-        """Between runs, where reading every finished run again would hold up a large sweep."""
+        """Update results.csv now and then between runs. Finished runs are not read again, since that is slow."""
         if time.monotonic() - self._written >= REWRITE_SECONDS:
             self._read_unfinished()
             self._write_rows()
@@ -43,7 +40,7 @@ class Outputs:
         self._write_rows()
 
     def print_results(self, console: Console, run_ids: Sequence[str]) -> None:
-        """The tables of the runs that this command was asked for."""
+        """Print the tables of the runs that this command was asked for."""
         self._read_unfinished()
         runs = [(self.run_list.runs[run_id], self._outcomes[run_id]) for run_id in run_ids]
         if any(outcome.status == "finished" for _, outcome in runs):
@@ -71,10 +68,5 @@ class Outputs:
                 _, self._outcomes[run_id] = read_run(self.store, self.run_list, run_id)
 
     def _write_rows(self) -> None:
-        rows = [
-            outcome_row(run_id, settings, self._outcomes[run_id], self.run_list.prices, self.varying)
-            for run_id, settings in self.run_list.runs.items()
-            if self._outcomes[run_id].status == "finished"
-        ]
-        write_results(self.folder / "results.csv", rows, self.varying, own_metrics(self.run_list.runs.values()))
+        write_sweep_results(self.folder, self.run_list, self._outcomes)
         self._written = time.monotonic()

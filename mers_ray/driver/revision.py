@@ -1,4 +1,4 @@
-"""`--adopt`, `--unadopt` and `--rerun`: the user's word on which stored results count."""
+"""`--adopt`, `--unadopt` and `--rerun`, with which the user decides which stored results count."""
 
 import argparse
 from collections import Counter
@@ -41,7 +41,7 @@ def read_revision(arguments: argparse.Namespace, keep: Sequence[str]) -> Revisio
 
 
 def check_revision(store: Store, jobs: Collection[Job], revision: Revision) -> None:
-    """A slip in a name must not start days of computing."""
+    """Refuse unknown parts and run ids, so that a typing mistake does not start days of computing."""
     if names := revision.acceptance.names:
         known = {part for job in jobs for part in job.code}
         known |= {component.name for job in jobs for component in job.components.values()}
@@ -78,7 +78,7 @@ def revise(console: Console, store: Store, jobs: Collection[Job], revision: Revi
             "To carry on after an interruption, leave --rerun out."
         )
     if chosen or revision.unadopt:
-        store.set_aside(folder / REPORT)  # its numbers no longer stand
+        store.set_aside(folder / REPORT)  # the report's numbers are out of date
     status = read_status(store, jobs, shown)
     for job in chosen:  # the user has asked for these, and needs no reason
         status.outdated.pop(job, None)

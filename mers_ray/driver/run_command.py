@@ -93,7 +93,10 @@ def _show_error(error: Exception, store: Store, job: Job, wants_debugger: bool) 
 
 
 def _with_one_run(plan: Plan, store: Store, run_id: str) -> Plan:
-    """The first half of an id stands for the settings, so it still finds the run after its code has been mended."""
+    """Narrow the plan to the run with this id.
+
+    The first half of an id stands for the settings, so it still finds the run after the user has fixed its code.
+    """
     runs = stored_jobs(plan, store, runs_with_data(plan))
     found = [run for job, run in runs.items() if job.run_id == run_id]
     found = found or [run for job, run in runs.items() if job.run_id.partition("-")[0] == run_id.partition("-")[0]]

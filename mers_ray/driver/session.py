@@ -55,7 +55,7 @@ def run_sweep(plan: Plan, machines: Sequence[Hardware], options: Options) -> int
         session = _Session(console, Executor(console, options.out, options.joined, ray), machines, options)
         if cells:
             return session.search_and_run(plan, cells)
-        # Run by hand, the winners' file keeps the searches that it came from.
+        # If the user runs best.yaml itself, the sweep keeps the searches that the file came from.
         last = last_run_list(folder) if plan.sweep.path.resolve() == (folder / best.FILE).resolve() else None
         return session.run(plan, jobs, last.tuning if last else Tuning())
 
@@ -80,7 +80,7 @@ class _Session:
         self.console.print(describe_searches(plan, cells))
         revise_searches(self.console, plan, cells, store, self.options.revision)
         all_cells = with_searched_siblings(cells, unpinned_plan(plan, self.machines), store)
-        # Afresh, now that no other sweep writes them.
+        # The searches are read again, now that the lock keeps other sweeps from writing them.
         searches = open_searches(plan, all_cells, store)
         own_cells = {cell.name for cell in cells}
         own = [search for cell, search in searches.items() if cell.name in own_cells]
@@ -92,7 +92,7 @@ class _Session:
             run_list = make_run_list(plan, store, {}, tuning, examples)
             last = last_run_list(folder)
             if last and last.tuning.searches and set(last.tuning.searches) <= set(tuning.searches):
-                # The winners so far stand until the search has found others.
+                # The runs of the earlier winners stay in the results until the search has found new ones.
                 run_list.runs, run_list.adopted, run_list.shared = (
                     last.runs,
                     last.adopted,
@@ -112,7 +112,7 @@ class _Session:
         check_revision(store, jobs, replace(self.options.revision, acceptance=Acceptance()))
         whole = replace(plan, runs=[run for cell, found in winners.items() for run in cell.final_runs(found)])
         outputs, to_do = self._begin(plan, jobs, whole, tuning, examples)
-        best.write_best(folder / best.FILE, plan, winners)  # only now, so that an earlier form has kept its own
+        best.write_best(folder / best.FILE, plan, winners)  # only after `_begin` has saved the old file
         self.console.print(f"The winners are in {folder / best.FILE}.")
         code = self._finish(plan, jobs, outputs, to_do)
         has_failures = any(trial.state == "failed" for search in own for trial in search.record.counted)
@@ -121,10 +121,13 @@ class _Session:
     def _begin(
         self, plan: Plan, jobs: Jobs, whole: Plan | None, tuning: Tuning, examples: Sequence[Job] = ()
     ) -> tuple[Outputs, list[Job]]:
-        """`whole` is the sweep without its pins. Also returns the jobs to do."""
+        """Apply `--adopt` and `--rerun`, print the plan, and return the outputs and the jobs that are left to do.
+
+        `whole` is the plan that the sweep would have if `--set` pinned no axis.
+        """
         options, store = self.options, self.store
         status = revise(self.console, store, jobs, options.revision, options.out / plan.sweep.name)
-        # The same run would diverge again.
+        # A run that has diverged is left out, since it would diverge again.
         to_do = [job for job in status.unfinished if options.retry_diverged or not store.has_diverged(job.run_id)]
         slots = slots_for([room_for(footprint(job), plan.resources) for job in to_do], plan.resources)
         print_plan(self.console, plan, self.machines, options.out, jobs, status, slots)

@@ -20,9 +20,10 @@ SETTING_OF_THE_TASK = ("data", "model", "metrics")  # runs that differ in these 
 
 
 def places_across_methods(runs: Mapping[str, FlatSettings], varying: Sequence[str]) -> list[tuple[str, Place]]:
-    """Each run's id with its place, for the tables that have two or more methods.
+    """Return each run's id and place in the tables that have two or more methods.
 
-    A method without a buffer has a place at every buffer size. Under a budget, methods share a table anyway.
+    A method without a buffer has a place at every buffer size. Budgeted runs are left out, because their methods share
+    a table anyway.
     """
     runs = {run_id: run for run_id, run in runs.items() if not is_bound(run) and not is_budgeted(run)}
     values: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))  # by key, then by arm

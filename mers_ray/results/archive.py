@@ -21,7 +21,7 @@ Contents = dict[str, Path | str]  # by path in the archive: a file to copy, or t
 
 
 def write_archive(source: Path, file: Path | None) -> str:
-    """Returns what the user should know of it."""
+    """Pack a sweep or a run, and return a message that tells the user what the file holds."""
     store, run_list = _read(source)
     records = {run_id: record for run_id in run_list.runs if (record := store.record(run_id))}
     if not records:
@@ -79,7 +79,7 @@ def _plugin_files(store: Store, run_list: RunList) -> Contents:
 
 
 def _take_files_along(runs: list[dict[str, Any]], records: list[RunRecord]) -> Contents:
-    """The files of plug-ins' `Path` settings. The runs' settings are changed to their places in the archive."""
+    """Return the files that plug-ins' `Path` settings name, and point the runs' settings to the archive's copies."""
     keys = {key for record in records for key in record.code if "." in key and record.code[key][:7] != "version"}
     places: dict[str, str] = {}
     contents: Contents = {}
@@ -107,7 +107,7 @@ def _take_files_along(runs: list[dict[str, Any]], records: list[RunRecord]) -> C
 
 
 def _results(store: Store, run_list: RunList, source: Path) -> Contents:
-    """As an output folder, without shared weights and embeddings."""
+    """Return the results, laid out as an output folder, without shared weights and embeddings."""
     files = [
         file for run_id in run_list.runs for file in store.run_folder(run_id).glob("[!.]*") if file.name not in LEFT_OUT
     ]
@@ -125,7 +125,10 @@ def _results(store: Store, run_list: RunList, source: Path) -> Contents:
 
 
 def _sweep_file(run_list: RunList, runs: list[dict[str, Any]], records: list[RunRecord]) -> str:
-    """Each cell with all its settings, so that no other file, `--set` or default has a say. JSON is YAML too."""
+    """Write a sweep file that spells out every setting, so that it depends on no other file, `--set` or default.
+
+    The values are written as JSON, which is valid YAML.
+    """
     base = {key: value for key, value in runs[0].items() if all(key in run and run[key] == value for run in runs)}
     base.pop("seed", None)
     seeds = defaultdict(list)

@@ -1,7 +1,7 @@
-"""Which runs a bound stands beside, and how joint training is scored so that it can be compared with them.
+"""Which runs a bound is compared with, and how joint training is scored for that comparison.
 
 A run's accuracy is the mean over its episodes' test sets. Joint training has one episode, so by itself it would give
-every test image the same weight. Where the episodes' test sets differ in size, that is another measure.
+every test image the same weight. The two measures differ if the episodes' test sets differ in size.
 """
 
 from collections.abc import Iterable, Sequence
@@ -25,7 +25,7 @@ def episodes_of(run: FlatSettings) -> Episodes:
 
 
 def stands_beside(bound: FlatSettings, run: FlatSettings) -> bool:
-    """Whether the bound is set up as the run is, but for what makes it a bound."""
+    """Whether the bound has the run's settings, apart from the seed and the settings that make it a bound."""
     free = ["seed", "buffer_size"]
     if bound["data.episodes"] == 1:
         free.append("data.episodes")
@@ -49,7 +49,7 @@ def episodes_beside(joint: FlatSettings, runs: Iterable[FlatSettings]) -> Episod
 
 
 def accuracy_by_episodes(class_hits: Sequence[int], class_tests: Sequence[int], episodes: Episodes) -> float | None:
-    """What a run of these episodes would score with these predictions. None if pooling the images gives the same."""
+    """Return the mean accuracy over these episodes' test sets, or None if they all have the same size."""
     ends = list(accumulate(episode_sizes(len(class_tests), *episodes)))
     hits, tests = (
         [sum(counts[start:end]) for start, end in pairwise([0, *ends])] for counts in (class_hits, class_tests)
@@ -60,7 +60,7 @@ def accuracy_by_episodes(class_hits: Sequence[int], class_tests: Sequence[int], 
 
 
 def joint_notes(runs: Iterable[tuple[FlatSettings, Outcome]]) -> list[str]:
-    """How joint training was scored, where that makes a difference."""
+    """Return notes that say how joint training was scored, where that makes a difference."""
     notes = set()
     for settings, outcome in runs:
         if outcome.scored_episodes:

@@ -11,12 +11,12 @@ from pathlib import Path
 from mers_ray.results.run_list import FILE, earlier_forms, read_run_list
 from mers_ray.store.folder import REPLACED, Store
 
-ABANDONED_SECONDS = 3600  # a temporary file this old is not being written
+ABANDONED_SECONDS = 3600  # a temporary file this old is no longer being written
 
 
 @dataclass
 class Claim:
-    """The runs of a sweep's form, or one run that is in none, and the shared work that they use."""
+    """Some runs and the shared work that they use: the runs of one form of a sweep, or one run that is in no sweep."""
 
     run_ids: set[str]
     shared: set[str] = field(default_factory=set)
@@ -35,7 +35,7 @@ class Cleaner:
         }
 
     def leftovers(self) -> Iterator[Path]:
-        """Of kills between two writes."""
+        """Yield the files that were left behind when a process was killed between two writes."""
         store = self._store
         for run_id, record in self._records.items():
             if record.finished:
@@ -50,7 +50,7 @@ class Cleaner:
                 yield path
 
     def files_of(self, dropped: Collection[Claim]) -> Iterator[Path]:
-        """The unfinished runs and shared work that these have a use for, and nothing else has."""
+        """Yield the files of the unfinished runs and shared work that only the dropped claims use."""
         kept = [claim for claim in self._claims if all(claim is not one for one in dropped)]
         kept_runs = {run_id for claim in kept for run_id in claim.run_ids}
         run_ids = {run_id for claim in dropped for run_id in claim.run_ids} - kept_runs
@@ -63,7 +63,7 @@ class Cleaner:
         yield from self._shared_files({key for claim in dropped for key in claim.shared} - kept_shared)
 
     def unclaimed(self) -> Iterator[Path]:
-        """Shared work that no form or run names. A run that 0.2.0 stored may still have a use for it."""
+        """Yield the shared work that no form or run names. A run that release 0.2.0 stored may still use it."""
         stored = {path.stem for folder in ("shared", "snapshots") for path in self._store.root.glob(f"{folder}/*.pt")}
         claimed = {key for claim in self._claims for key in claim.shared}
         yield from self._shared_files({key for key in stored - claimed if "-episode" not in key})

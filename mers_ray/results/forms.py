@@ -9,7 +9,7 @@ from mers_ray.results.run_list import EARLIER, FILE, RunList, earlier_forms, las
 from mers_ray.store.files import atomic_write
 from mers_ray.store.folder import Store
 
-KEPT_FILES = ("results.csv", "best.yaml", FILE)  # the run list last, since it makes the folder a form
+KEPT_FILES = ("results.csv", "best.yaml", FILE)  # the run list is last, since it marks the folder as a form
 REPORT = "report"
 
 
@@ -28,7 +28,7 @@ def keep_earlier_form(folder: Path, new: RunList, store: Store) -> Path | None:
         if (folder / name).exists():
             with atomic_write(kept / name) as file:
                 file.write((folder / name).read_bytes())
-    if (folder / REPORT).is_dir():  # where it is, it would pass for the new form's
+    if (folder / REPORT).is_dir():  # if it stayed, it would be taken for the new form's report
         store.set_aside(kept / REPORT)
         (folder / REPORT).rename(kept / REPORT)
     return kept
@@ -51,7 +51,7 @@ def describe_form(form: Path) -> str:
 
 
 def _values(run_list: RunList) -> dict[str, dict[str, None]]:
-    """Each setting's values, in order."""
+    """Return each setting's values, in the order in which the runs have them."""
     values: dict[str, dict[str, None]] = defaultdict(dict)
     for settings in run_list.runs.values():
         for key, value in settings.items():

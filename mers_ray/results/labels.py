@@ -16,7 +16,7 @@ PAPER_NAMES = {
     **{"bic": "BiC", "ace": "ACE", "weight_aligning": "WA", "cosine_head": "cosine head", "head_only": "head only"},
 }
 MERS_NAMES = {"maxherding": "MERS", "probcover": "MERS ProbCover"}
-# A name with what it has in brackets, as in `maxherding(model+simclr)`, and else a setting, as in `sigma=knn`.
+# A part is a setting, such as `sigma=knn`, or a name with optional brackets, such as `maxherding(model+simclr)`.
 PART = re.compile(r"[\w.]+=\S*|[\w:.-]+(?:\([^()\s]*\))?")
 # Okabe and Ito's colours without their yellow, and three of Paul Tol's: all stay apart for colour-blind readers.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#332288", "#999933", "#882255")
@@ -24,8 +24,8 @@ BASELINE_COLOUR, BOUND_COLOUR = "#000000", "#808080"
 
 
 def label_of(name: str, labels: Mapping[str, str]) -> str:
-    """For the name of an arm or a table. The user's `labels` may name the whole of it, or any of its parts."""
-    for key in sorted(labels, key=len, reverse=True):  # the longest that it has as whole words
+    """Return the label of an arm's or a table's name. The user's `labels` may rename all of it, or any part."""
+    for key in sorted(labels, key=len, reverse=True):  # take the longest key that the name has as whole words
         before, found, after = f" {name} ".partition(f" {key} ")
         if found:
             return " ".join(
@@ -39,7 +39,7 @@ def parts_of(name: str) -> list[str]:
 
 
 def arm_colours(arms: Iterable[str]) -> dict[str, str]:
-    """The same in the report and in MLflow."""
+    """Give each arm a colour. The report and MLflow both use these."""
     arms = list(dict.fromkeys(arms))
     baseline = default_baseline(arms)
     others = [arm for arm in arms if arm != baseline]

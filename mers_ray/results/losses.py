@@ -13,13 +13,16 @@ PRETRAINING = "pretraining"
 @dataclass(frozen=True)
 class Training:
     of: str  # `classifier`, `pretraining`, or an embedding's name
-    episode: int  # from 1. What comes before the first has 0
+    episode: int  # counted from 1. Pretraining has 0
     first_epoch: int  # counted over the run's trainings of this kind, from 1
     curve: LossCurve
 
 
 def trainings(store: Store, record: RunRecord) -> Iterator[Training]:
-    """Those that have begun, also the shared ones that another run has done. Earlier releases stored none."""
+    """Yield the run's trainings that have begun, including shared ones that another run did.
+
+    Earlier releases stored no loss curves, so their runs have none.
+    """
     shared = record.shared or {}
     keys = {PRETRAINING: {0: shared[PRETRAINING]}} if PRETRAINING in shared else {}
     begun = range(min(len(record.episodes) + 1, record.settings["data.episodes"]))

@@ -9,7 +9,7 @@ from mers_ray.results.outcome import CONDITIONS, Outcome
 
 @dataclass(frozen=True)
 class Marks:
-    seeds: int  # that have a result
+    seeds: int  # how many seeds have a result
     expected: int  # as many as are planned, or as the arms beside it have, if that is more
     diverged: int
     conditions: dict[str, list[str]]  # the values that its runs had
@@ -24,7 +24,7 @@ class Marks:
         return [key for key, values in self.conditions.items() if len(values) > 1]
 
     def __str__(self) -> str:
-        """Such as `1 of 5, 4 diverged`, and empty if there is nothing to say."""
+        """Return text such as `1 of 5, 4 diverged`, which is empty if there is nothing to say."""
         words = []
         if not self.is_complete:
             words.append(f"{self.seeds} of {self.expected}")
@@ -70,7 +70,7 @@ def explanations(all_marks: Sequence[Marks]) -> list[str]:
 
 
 def conditions_notes(all_marks: Iterable[Marks]) -> list[str]:
-    """Cells may differ from each other even if none is mixed in itself."""
+    """Return a note if the runs' conditions differ, within one cell or between cells."""
     conditions = _all_values(marks.conditions for marks in all_marks)
     mixed = [f"{key} ({', '.join(values)})" for key, values in conditions.items() if len(values) > 1]
     if not mixed:

@@ -4,15 +4,21 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from mers_ray.results.metrics import own_metrics
 from mers_ray.results.reader import read_outcomes
-from mers_ray.results.rows import outcome_row, write_results
-from mers_ray.results.run_list import FILE, RunList, last_run_list, read_run_list, sweep_lock, write_run_list
+from mers_ray.results.run_list import (
+    FILE,
+    RunList,
+    last_run_list,
+    read_run_list,
+    sweep_lock,
+    write_run_list,
+    write_sweep_results,
+)
 from mers_ray.store.files import atomic_write
 from mers_ray.store.folder import Store
 from mers_ray.store.records import RunRecord
 
-# Their names stand for their content, so a file that is there already is left alone.
+# Files in these folders are named after their content, so one that is there already is left alone.
 SHARED_FOLDERS = ("shared", "losses", "plugins")
 
 
@@ -23,7 +29,7 @@ class Merge:
         self.conflicts: list[str] = []
 
     def run(self) -> None:
-        """The runs before the sweeps that list them. It can be repeated after an interruption."""
+        """Merge the runs first, and then the sweeps that list them. This can be repeated after an interruption."""
         for folder in SHARED_FOLDERS:
             for file in sorted((self._theirs.root / folder).rglob("[!.]*")):
                 if file.is_file() and "__pycache__" not in file.parts:
@@ -70,16 +76,10 @@ class Merge:
         theirs, folder = read_run_list(self._source / name), self._into / name
         merged = theirs if (ours := last_run_list(folder)) is None else self._joined(ours, theirs)
         write_run_list(folder, merged)
-        outcomes = read_outcomes(self._ours, merged)
-        rows = [
-            outcome_row(run_id, settings, outcomes[run_id], merged.prices, merged.varying)
-            for run_id, settings in merged.runs.items()
-            if outcomes[run_id].status == "finished"
-        ]
-        write_results(folder / "results.csv", rows, merged.varying, own_metrics(merged.runs.values()))
+        write_sweep_results(folder, merged, read_outcomes(self._ours, merged))
 
     def _joined(self, ours: RunList, theirs: RunList) -> RunList:
-        """Two runs with the same settings must not be in one sweep: they would count as one seed twice."""
+        """Join two run lists. A run whose settings ours has already is left out, or one seed would count twice."""
         runs, taken = dict(ours.runs), {_key(settings): run_id for run_id, settings in ours.runs.items()}
         paths = {record.data: _paths(ours.runs[one]) for one in ours.runs if (record := self._ours.record(one))}
         for run_id, settings in theirs.runs.items():

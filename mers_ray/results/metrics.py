@@ -1,4 +1,25 @@
-"""Metrics, in percent, of the accuracy matrix: `matrix[t][j]` is episode j's test set after episode t."""
+"""The built-in metrics of a run.
+
+They are in percent. `a[t][j]` is the accuracy on episode j's test images after episode t, and T is the last episode.
+
+- `aa`: The average accuracy after episode t, which is the mean of `a[t][1..t]`. With pretraining classes, or where
+  classes recur, it is the accuracy on all the test images of the classes seen so far, including the pretraining
+  classes.
+- `faa`: The final average accuracy, which is `aa` after episode T.
+- `aaa`: The mean of `aa` over the episodes.
+- `forgetting`: The mean, over j < T, of the largest `a[t][j]` for t < T, minus `a[T][j]`. It is 0 for a single episode.
+  A run whose classes recur has none.
+- `bwt`: Backward transfer, which is the mean, over j < T, of `a[T][j] - a[j][j]`. It is 0 for a single episode. A run
+  whose classes recur has none.
+- `task_faa`: Task-incremental accuracy, which is the mean of `a[T][1..T]` with each prediction kept to the classes of
+  its image's episode. Joint training has none. Neither has a run whose classes recur, or one that finished before this
+  metric was added.
+- `pooled_faa`, `pooled_aaa`: `faa` and `aaa` with the same weight for every test image, where those two give every
+  episode the same weight. They exist only if the episodes' test sets differ in size, and not with pretraining classes
+  or where classes recur.
+- `faa_pretraining`, `faa_stream`: With pretraining classes, the final accuracy on all the test images of those classes,
+  and on all those of the stream's classes.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
@@ -8,7 +29,7 @@ from mers_ray.store.records import EpisodeRecord, RunRecord
 
 SECONDS = ("train_seconds", "ssl_seconds", "select_seconds")
 FLOPS = ("train_flops", "ssl_flops", "select_flops")
-# These came after plug-in metrics. So a plug-in may have one of these names, and that one then has the column.
+# These were added after plug-ins could define metrics. If a plug-in's metric has such a name, it gets the column.
 LATER_METRICS = ("task_faa", "bwt", "pooled_faa", "pooled_aaa")
 METRICS = (
     "faa",
@@ -31,19 +52,19 @@ def average_accuracies(episodes: Sequence[EpisodeRecord]) -> list[float]:
 
 
 def forgetting(matrix: Matrix) -> float:
-    """The mean drop from each earlier episode's best accuracy to its last. 0 for one episode."""
+    """The mean drop from each earlier episode's best accuracy to its final accuracy. It is 0 for one episode."""
     *earlier, last = matrix
     return fmean([max(row[j] for row in earlier[j:]) - last[j] for j in range(len(earlier))] or [0])
 
 
 def backward_transfer(matrix: Matrix) -> float:
-    """The mean change from each earlier episode's accuracy just after it to its last. 0 for one episode."""
+    """The mean change in each earlier episode's accuracy, from just after its training to the end of the run."""
     *earlier, last = matrix
     return fmean([last[j] - row[j] for j, row in enumerate(earlier)] or [0])
 
 
 def final_metrics(record: RunRecord) -> dict[str, float]:
-    """Without those that the run does not have, such as forgetting where classes recur."""
+    """Return a finished run's metrics, without those that do not apply, such as forgetting where classes recur."""
     episodes, last = record.episodes, record.episodes[-1]
     averages = average_accuracies(episodes)
     metrics = {"faa": averages[-1], "aaa": fmean(averages)}

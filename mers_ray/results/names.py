@@ -8,7 +8,7 @@ from mers_ray.common.byte_sizes import limit_in_bytes
 from mers_ray.results.rows import FlatSettings, cell_value
 
 BufferSize = int | str
-# The `selector` of a method that does its own thing without a buffer. A bound has no `selector` at all.
+# This is the `selector` of a run that needs none, as with LwF or a reservoir. A bound has no `selector` at all.
 NO_SELECTOR = "none"
 ARM_KEYS = ("selector.", "embeddings.", "ssl.", "equal_compute", "codec")
 AFTER_ALL_COUNTS = 1e12
@@ -24,12 +24,12 @@ def is_budgeted(settings: FlatSettings) -> bool:
 
 
 def is_bound(settings: FlatSettings) -> bool:
-    """No replay, joint training or unlimited memory: runs that a table of selectors is measured against."""
+    """Whether the run is a bound that selectors are measured against: no replay, joint training or no memory limit."""
     return "selector" not in settings and not is_budgeted(settings)
 
 
 def size_order(size: BufferSize) -> float:
-    """Sizes in bytes come after those in images."""
+    """Return a key for sorting buffer sizes. Sizes in bytes come after those in images."""
     if limit := limit_in_bytes(size):
         return AFTER_ALL_COUNTS + limit
     return inf if size == "all" else float(size)
@@ -66,7 +66,7 @@ def arm_name(settings: FlatSettings) -> str:
 
 
 def has_no_buffer(settings: FlatSettings) -> bool:
-    """A method that does its own thing without one, such as LwF."""
+    """Whether the run's method works without a buffer by design, as LwF does."""
     return settings.get("selector") == NO_SELECTOR and settings["buffer_size"] == 0
 
 
@@ -90,13 +90,13 @@ def _recipe(settings: FlatSettings) -> list[str]:
 
 
 def default_baseline(arms: Iterable[str]) -> str | None:
-    """The plainest of the arms that select at random, or that spend a budget naively."""
+    """Return the arm with the fewest extra settings among those that select at random or spend a budget naively."""
     plain = [arm for arm in arms if arm.partition(" ")[0] in ("random", "reservoir", "naive")]
     return min(plain, key=lambda arm: arm.count(" "), default=None)
 
 
 def described(settings: FlatSettings, keys: Iterable[str]) -> list[str]:
-    """`key=value`, for those of the keys that the run uses."""
+    """Return `key=value` for each of the keys that the run uses."""
     values = {
         re.sub(r"^(selector|sampler|codec)\.", "", key): cell_value(settings, key) for key in keys if key in settings
     }
@@ -107,5 +107,5 @@ def described(settings: FlatSettings, keys: Iterable[str]) -> list[str]:
 
 def is_of_arm(settings: FlatSettings, key: str) -> bool:
     if key.startswith(ADD_ON_KEYS):
-        return not is_bound(settings)  # a bound's name has no room for them, so its table's has to
+        return not is_bound(settings)  # a bound's name never shows add-ons, so its table's name has to
     return key.startswith(ARM_KEYS) or (is_budgeted(settings) and key.startswith(BUDGETED_ARM_KEYS))

@@ -1,4 +1,32 @@
-"""What became of a run. results.csv, the terminal, the report and MLflow all show this."""
+"""What became of a run. results.csv, the terminal, the report and MLflow all show this.
+
+`runs/NAME/results.csv` has a row for each finished run of the sweep, with these columns in this order. A cell is empty
+where the run has no such value.
+
+- `run_id`: The run's id, which `--rerun` takes.
+- `method`, `selector`, `embeddings`, `buffer_size`, `seed`: These settings always have a column.
+- `buffer_bytes`: The buffer's limit in bytes. The column is there only if some run's `buffer_size` is given in bytes.
+- Every other setting that varies between the runs, under its dotted key.
+- `faa`, `aaa`, `forgetting`: The final average accuracy, the mean of the average accuracy over the episodes, and
+  forgetting, in percent.
+- `train_seconds`, `ssl_seconds`, `select_seconds`: The time that this run itself spent, so work that another run did
+  for it counts as 0. `ssl` covers every stored embedding, and `select` includes the `model` embedding.
+- `flops`: What the run's network passes would cost if it shared no work, by torch's counter. It covers training,
+  embeddings and scoring, but not evaluation or pretraining.
+- `train_flops`, `ssl_flops`, `select_flops`: The parts of `flops`. `select` includes a costly sampler's scoring.
+- `iterations`: The number of the classifier's SGD steps.
+- `stored_bytes`: The size of the buffer at its fullest. It counts the images as they are stored, and the logits of
+  `derpp`.
+- `faa_pretraining`, `faa_stream`: With pretraining classes, the final accuracy on those and on the stream's classes.
+- `task_faa`, `bwt`, `pooled_faa`, `pooled_aaa`: Task-incremental accuracy, backward transfer, and `faa` and `aaa` with
+  the same weight for every test image.
+- `compute_dollars`, `storage_dollars`: What `flops` and `stored_bytes` cost at the sweep's `prices`.
+- `precision`, `threads`, `device`, `torch`: The precision, number of threads, device and version of torch that the run
+  had. A run that was resumed or used shared work may have several values, which are joined by `; `.
+- `scored_episodes`: For joint training on test sets of unequal size, the number of episodes that it is scored by.
+- `adopted`: The changed parts that `--adopt` accepted.
+- The name of each plug-in metric: Its value after the last episode.
+"""
 
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -14,7 +42,7 @@ SEPARATOR = "; "  # a device's name may hold spaces, and torch's version a plus
 
 
 class Outcome(BaseModel):
-    """A run that diverged has `failed`. Only a finished run has the fields from `metrics` on."""
+    """A run's status and results. A diverged run counts as `failed`. Fields from `metrics` on need a finished run."""
 
     status: Literal["finished", "failed", "missing"] = "missing"
     failure: str = ""

@@ -12,7 +12,7 @@ def read_outcomes(store: Store, run_list: RunList) -> dict[str, Outcome]:
 
 
 def read_run(store: Store, run_list: RunList, run_id: str) -> tuple[RunRecord | None, Outcome]:
-    """A run's record, if it has begun, and its outcome. In both, joint training is scored as this sweep scores it."""
+    """Return a run's record, if it has begun, and its outcome. Both score joint training as this sweep does."""
     record = store.record(run_id)
     if record is None or not record.finished:
         failure = store.failure(run_id)

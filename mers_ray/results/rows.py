@@ -27,13 +27,13 @@ FlatSettings = Mapping[str, Any]
 
 
 def varying_keys(runs: Sequence[FlatSettings]) -> list[str]:
-    """The other settings that have more than one value among the runs that use them."""
+    """Return the settings outside `ALWAYS_SHOWN` that have more than one value among the runs that use them."""
     values = defaultdict(set)
     for settings in runs:
         for key, value in settings.items():
             values[key].add(repr(value))
     keys = {key for key in values if len(values[key]) > 1 and key not in ALWAYS_SHOWN}
-    keys |= values.keys() & {"equal_compute"}  # such an arm must never pass for the plain one
+    keys |= values.keys() & {"equal_compute"}  # such an arm must never be taken for the plain one
     keys |= {key for key in ("distillation", "correction") if len({run.get(key, "none") for run in runs}) > 1}
     if len({run.get("codec", "raw") for run in runs}) > 1:
         keys.add("codec")
@@ -42,7 +42,7 @@ def varying_keys(runs: Sequence[FlatSettings]) -> list[str]:
         parts = {key for key in values if _whole(key) == whole != key}
         always_whole = all(whole in settings for settings in runs if not parts.isdisjoint(settings))
         keys -= parts if always_whole else {whole}
-    # What is left of the difference lies in which keys the runs have.
+    # Runs that still look the same differ in which keys they have, so add those keys.
     groups = defaultdict(list)
     for settings in runs:
         groups[repr([settings.get(key) for key in (*ALWAYS_SHOWN, *sorted(keys))])].append(settings)
@@ -78,7 +78,7 @@ def setting_columns(rows: Iterable[Mapping[str, Any]], varying: Iterable[str]) -
 
 
 def cell_value(settings: FlatSettings, key: str) -> Any:
-    """Empty if the run does not use the setting."""
+    """Return a setting's value as a table shows it, which is empty if the run does not use the setting."""
     value = settings.get(key, "raw" if key == "codec" and settings["buffer_size"] else "")
     return "auto" if value is None else str(value) if isinstance(value, list) else value
 
@@ -101,7 +101,7 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, An
 
 
 def _as_text(value: Any) -> Any:
-    """A spreadsheet would run text with such a start as a formula."""
+    """Put a quote before text that a spreadsheet would run as a formula."""
     return f"'{value}" if isinstance(value, str) and re.match(r"[=+\-@\t\r]", value) else value
 
 

@@ -1,7 +1,7 @@
 """`runs/NAME/plan.json`: the runs that a sweep is made of, so that a report knows which are missing."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,11 @@ from pydantic import BaseModel
 
 from mers_ray.common.errors import InputError, suggest
 from mers_ray.results.labels import BOUND_COLOUR, arm_colours
+from mers_ray.results.metrics import own_metrics
 from mers_ray.results.names import arm_name, full_arm_name, is_bound
+from mers_ray.results.outcome import Outcome
 from mers_ray.results.prices import Prices
-from mers_ray.results.rows import ALWAYS_SHOWN, FlatSettings, varying_keys
+from mers_ray.results.rows import ALWAYS_SHOWN, FlatSettings, outcome_row, varying_keys, write_results
 from mers_ray.results.run_names import RunNames
 from mers_ray.store.files import digest, read_json, write_json
 from mers_ray.store.folder import Store
@@ -37,9 +39,9 @@ class RunList(BaseModel):
     tuning: Tuning = Tuning()
     prices: Prices = Prices()
     # Earlier releases wrote none of the following.
-    labels: dict[str, str] = {}  # the user's, by arm
+    labels: dict[str, str] = {}  # the user's labels, by arm
     arguments: list[str] = []  # of the sweep's command, without --out
-    plugins: list[str] = []  # the store's copies, from its folder
+    plugins: list[str] = []  # the paths of the store's copies, relative to the store
     file_text: str = ""  # of the sweep file
 
     def searches(self, store: Store) -> list[SearchRecord]:
@@ -55,13 +57,13 @@ class RunList(BaseModel):
 
     @cached_property
     def arms(self) -> dict[str, str]:
-        """Each run's, by its id."""
+        """Each run's arm, by the run's id."""
         keys = self.grid_keys([run for run in self.runs.values() if not is_bound(run)])
         return {key: arm_name(run) if is_bound(run) else full_arm_name(run, keys) for key, run in self.runs.items()}
 
     @cached_property
     def colours(self) -> dict[str, str]:
-        """Of each run's arm, by the run's id."""
+        """The colour of each run's arm, by the run's id."""
         colours = arm_colours(arm for run_id, arm in self.arms.items() if not is_bound(self.runs[run_id]))
         return {run_id: colours.get(arm, BOUND_COLOUR) for run_id, arm in self.arms.items()}
 
@@ -82,7 +84,7 @@ class RunList(BaseModel):
 
 
 def sweep_lock(out: Path, name: str) -> BaseFileLock:
-    """Its holder alone writes the sweep's folder and its experiment in MLflow."""
+    """Return the lock that a process has to hold to write the sweep's folder and its experiment in MLflow."""
     return Store(out).lock(f"sweep-{digest(name)}")
 
 
@@ -101,6 +103,16 @@ def earlier_forms(folder: Path) -> list[Path]:
 
 def write_run_list(folder: Path, run_list: RunList) -> None:
     write_json(folder / FILE, run_list.model_dump(mode="json"))
+
+
+def write_sweep_results(folder: Path, run_list: RunList, outcomes: Mapping[str, Outcome]) -> None:
+    """Write the sweep's results.csv, with a row for each finished run."""
+    rows = [
+        outcome_row(run_id, settings, outcomes[run_id], run_list.prices, run_list.varying)
+        for run_id, settings in run_list.runs.items()
+        if outcomes[run_id].status == "finished"
+    ]
+    write_results(folder / "results.csv", rows, run_list.varying, own_metrics(run_list.runs.values()))
 
 
 def last_run_list(folder: Path) -> RunList | None:

@@ -8,7 +8,7 @@ from mers_ray.results.rows import FlatSettings, varying_keys
 
 
 class RunNames:
-    """A name begins with what tells the run's cell from the sweep's others. What all have in common comes last."""
+    """Names runs. A name begins with what sets the run's cell apart, and ends with what all cells have in common."""
 
     def __init__(
         self, runs: Sequence[FlatSettings], labels: Mapping[str, str], varying: Iterable[str] | None = None

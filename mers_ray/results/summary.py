@@ -1,4 +1,4 @@
-"""Cells: the runs that differ in nothing but their seed. No other runs are ever averaged."""
+"""Grouping runs into cells and tables. A cell's runs differ only in their seed, and no others are ever averaged."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -27,7 +27,7 @@ class Cell:
         return marks_of([[outcome] for outcome in self.outcomes.values()], self.expected)
 
     def __str__(self) -> str:
-        """Its final average accuracy."""
+        """Return the mean final average accuracy, with its standard error and the cell's marks."""
         values = [outcome.metrics["faa"] for outcome in self.outcomes.values() if outcome.status == "finished"]
         text = f"{fmean(values):.2f}" if values else "–"
         if len(values) > 1:
@@ -71,7 +71,10 @@ def compared_marks(cells: Sequence[Cell]) -> Marks:
 
 
 def _expect_seeds(cells: Mapping[Place, Cell]) -> None:
-    """A bound is held to the seeds of the arms that it stands beside, but its own extra seeds bind no arm."""
+    """Set how many seeds each cell should have, which is the most that any arm of its table has.
+
+    A bound should have as many as the arms that it is compared with. If it has more, the arms do not need more.
+    """
     arms_by_table = defaultdict(list)
     for (table, _, _), cell in cells.items():
         cell.expected = len(cell.outcomes)

@@ -1,4 +1,4 @@
-"""Two ways to compute the same thing on this machine's device, which have to agree."""
+"""The self-test's comparisons. Each computes one thing in two ways on this machine, and the two have to agree."""
 
 import copy
 import tempfile
@@ -86,7 +86,7 @@ def _graph_differs(job: Job, device: torch.device, replayed: Callable[[], Run]) 
 
 
 def _resumed_differs(job: Job, device: torch.device, whole: Callable[[], Run]) -> str | None:
-    """The run is interrupted after every epoch, and after every episode."""
+    """Compare an undisturbed run with one that is interrupted after every epoch and every episode."""
     with tempfile.TemporaryDirectory() as out, _graphs(True):
         while True:
             with suppress(_Interruption), open_run(job, _InterruptingStore(Path(out)), device) as run:
@@ -137,7 +137,7 @@ def _runs_differ(first: Run, second: Run) -> str | None:
 
 @contextmanager
 def _graphs(wanted: bool) -> Iterator[None]:
-    """These runs are too short to get a graph by themselves."""
+    """Force CUDA graphs on or off. These runs are too short to get a graph otherwise."""
     usual, graph.FEWEST_STEPS = graph.FEWEST_STEPS, 0 if wanted else 2**63
     try:
         yield

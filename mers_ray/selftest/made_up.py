@@ -28,7 +28,7 @@ def plan_of(sweep: dict[str, Any]) -> Plan:
 
 
 def made_up_jobs(plan: Plan) -> list[Job]:
-    """The plan's runs have to use the data set `cifar100`, all in the same way."""
+    """Return the plan's jobs on made-up images. All its runs have to use `cifar100`, with the same data settings."""
     data = plan.runs[0].config.data
     train = _split("train", data.train_per_class or TRAIN_PER_CLASS)
     test = _split("test", data.test_per_class or TEST_PER_CLASS)

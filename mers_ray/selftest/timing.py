@@ -83,7 +83,7 @@ def _seconds_side_by_side(sweep: dict[str, Any], counts: list[int]) -> dict[int,
 
 
 def _neighbour(sweep: dict[str, Any], counts: list[int], index: int, barrier: Any, length: float) -> dict[int, float]:
-    """One of the processes. It trains in the rounds that have room for it."""
+    """Time the step in one of the processes. It trains only in the rounds with more than `index` processes."""
     plan = plan_of(sweep)
     trainer = example_trainer(made_up_jobs(plan)[0], 1, set_up_torch(1, plan.resources.uses_gpu))
     seconds_per_step(trainer, length / 10)  # cuDNN picks its kernels

@@ -22,7 +22,7 @@ def connect(uri: str) -> "MlflowClient":
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
     if is_server(uri) and (parts := urlsplit(uri)).username:
-        # Out of the URI, which MLflow repeats in its messages.
+        # The credentials move out of the URI, because MLflow repeats the URI in its messages.
         os.environ[USERNAME] = unquote(parts.username or "")
         os.environ[PASSWORD] = unquote(parts.password or "")
         uri = without_credentials(uri)
@@ -33,7 +33,10 @@ def connect(uri: str) -> "MlflowClient":
 
 @contextmanager
 def connected(uri: str) -> Iterator["MlflowClient"]:
-    """For a notebook, which may go on to another server. That one must not be sent this one's password."""
+    """Connect, and afterwards put the credentials in the environment back as they were.
+
+    A notebook may go on to use another server, which must not be sent this server's password.
+    """
     before = {name: os.environ[name] for name in (USERNAME, PASSWORD) if name in os.environ}
     try:
         yield connect(uri)

@@ -46,7 +46,7 @@ class RunView:
     status: str  # RUNNING, FINISHED, FAILED or KILLED
     own_tags: dict[str, str]
     trainings: Callable[[], Iterable[Training]] = list  # read only if there is something to send
-    plugins: Sequence[str] = ()  # the store's copies, from its folder
+    plugins: Sequence[str] = ()  # the paths of the store's copies, relative to the store
 
     @property
     def episodes(self) -> list[EpisodeRecord]:
@@ -62,7 +62,7 @@ class RunView:
         return {_key(key): str(value) for key, value in values.items()}
 
     def metrics(self) -> Iterator[tuple[str, Any, int]]:
-        """Key, value and step."""
+        """Yield the key, value and step of each metric by episode, and of each final metric."""
         averages = average_accuracies(self.episodes)
         for step, (episode, average) in enumerate(zip(self.episodes, averages, strict=True), start=1):
             yield "aa", average, step
@@ -74,9 +74,10 @@ class RunView:
         yield from ((key, value, len(averages)) for key, value in self.outcome.metrics.items() if key not in by_episode)
 
     def epochs(self, sent: dict[str, int]) -> Iterator[tuple[str, float, int]]:
-        """Key, value and step of each epoch's loss and rate. `sent` counts the epochs of each training, and is updated.
+        """Yield the key, value and step of the loss and the learning rate of each epoch that has not been sent.
 
-        A hundred runs may use one SimCLR training of a thousand epochs. Only the run that did it gets them all.
+        `sent` counts the sent epochs of each training, and is updated. A hundred runs may share one SimCLR training of
+        a thousand epochs, so only the run that did the training gets every epoch.
         """
         for training in self.trainings():
             curve, name = training.curve, f"{training.of} {training.episode}"
@@ -90,14 +91,14 @@ class RunView:
             sent[name] = max(sent.get(name, 0), len(curve.losses))
 
     def content_hash(self, episodes: int) -> str:
-        """Of what MLflow cannot take back, once so many episodes have been sent."""
-        # So that a run from before these metrics gets them added, and is not taken for another run.
+        """Hash the start time and the metrics of the first `episodes` episodes, which MLflow cannot change later."""
+        # Later metrics are left out, so that a run that was logged without them gets them and is not replaced.
         added = set(LATER_METRICS) - set(own_metrics([self.settings]))
         sent = [metric for metric in self.metrics() if metric[2] <= episodes and metric[0] not in added]
         return digest([self.start_time, sent])
 
     def tags(self) -> dict[str, str]:
-        """An empty value stands for a tag that the run should not have."""
+        """Return the run's tags. An empty value stands for a tag that the run should not have."""
         tags = {"mlflow.runName": self.name, CURRENT_TAG: "true", **self.own_tags}
         if self.record:
             tags["data"] = self.record.data
@@ -113,7 +114,7 @@ class RunView:
         if self.plugins:
             copies = store.root.joinpath(*Path(self.plugins[0]).parts[:2])
             config["plugins"] = [f"plugins/{(store.root / one).relative_to(copies)}" for one in self.plugins]
-            # Only code. A file that a plug-in reads may hold what should not go to a shared server.
+            # Only code is copied. Other files that a plug-in reads may be too private for a shared server.
             for source in copies.rglob("*.py"):
                 (target := folder / "plugins" / source.relative_to(copies)).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(source, target)
@@ -127,7 +128,7 @@ class RunView:
 
 
 def run_view(store: Store, run_list: RunList, run_id: str, is_running: bool) -> RunView | None:
-    """None if the store has nothing of the run."""
+    """Return what MLflow should show of a run, or None if the store has nothing of it."""
     record, outcome = read_run(store, run_list, run_id)
     if record is None and outcome.status == "missing":
         return None
@@ -140,7 +141,10 @@ def run_view(store: Store, run_list: RunList, run_id: str, is_running: bool) -> 
 
 
 def trial_view(store: Store, trial: TrialRecord, number: int, key: str, parent: str) -> RunView | None:
-    """A trial that was stopped has no final metrics, even if another search has taken its run to the end."""
+    """Return what MLflow should show of a search's trial, or None if the store has nothing of it.
+
+    A trial that was stopped has no final metrics, even if another search has taken its run to the end.
+    """
     record = store.record(trial.run_id)
     if record is None:
         return None
@@ -168,5 +172,5 @@ def _as_it_ran(settings: FlatSettings, record: RunRecord | None) -> FlatSettings
 
 
 def _key(key: str) -> str:
-    """MLflow allows few characters in a key."""
+    """Replace the characters that MLflow does not allow in a key."""
     return re.sub(r"[^\w.\-: ]", "_", key)

@@ -1,4 +1,4 @@
-"""Which experiment is a sweep's. Each output folder has its own, so none hides or overwrites another's runs."""
+"""Finding a sweep's experiment. Each output folder has its own, so no folder hides or overwrites another's runs."""
 
 import os
 import socket
@@ -25,17 +25,17 @@ def has_own_database() -> bool:
 
 
 def full_name(name: str, identity: str) -> str:
-    """For a sweep whose plain name another folder has taken."""
+    """Return the experiment's name for a sweep whose plain name another folder has taken."""
     return f"{name} [{identity}]"
 
 
 def open_client(out: Path, name: str | None = None) -> "MlflowClient":
-    """If the folder has moved, its experiments follow it first: the one of the sweep `name`, or else all."""
+    """Connect to MLflow. If the folder has moved, first move the experiment of the sweep `name`, or else all."""
     uri = tracking_uri(out)
     with _lock(out):
         client, identity = connect(uri), folder_id(out)
         if not is_server(uri):  # a server keeps artifacts where it likes
-            # The newest first: after an interrupted move, the folder may have moved again.
+            # The newest comes first, because the folder may have moved again after an interrupted move.
             for experiment in sorted(all_experiments(client), key=lambda found: -(found.creation_time or 0)):
                 is_ours = has_own_database() or experiment.tags.get(FOLDER_TAG) == identity
                 if is_ours and name in (None, sweep_name(experiment)):
@@ -59,7 +59,7 @@ def open_experiment(client: "MlflowClient", out: Path, name: str) -> "Experiment
         tags["mlflow.experimentKind"] = "custom_model_development"
         free_name = name if plain is None else full_name(name, identity)
         experiment = client.get_experiment(client.create_experiment(free_name, artifacts, tags))
-    if experiment.lifecycle_stage == "deleted":  # it would keep its name from being used again
+    if experiment.lifecycle_stage == "deleted":  # a deleted experiment still blocks its name
         client.restore_experiment(experiment.experiment_id)
     for key, value in tags.items():
         if experiment.tags.get(key) != value:
@@ -70,7 +70,10 @@ def open_experiment(client: "MlflowClient", out: Path, name: str) -> "Experiment
 
 
 def was_computed_in(store: Store, run: "Run") -> bool:
-    """Release 0.2.0 tagged no folder. Two folders may have a run of one id, but not begun in the same millisecond."""
+    """Whether an MLflow run came from this store. Release 0.2.0 did not tag runs with their folder.
+
+    Two folders may have a run with the same id, but the two will not have begun in the same millisecond.
+    """
     run_id = run.data.tags.get(ID_TAG, "").rpartition("/")[2]  # a trial's id follows its search's
     record = store.record(run_id) if run_id else None
     if record is None:
@@ -89,17 +92,20 @@ def _is_ours(client: "MlflowClient", experiment: "Experiment", identity: str, st
 
 
 def _take_back_runs(client: "MlflowClient", shared: "Experiment", store: Store) -> None:
-    """Release 0.2.0 put two folders' runs in one experiment. Ours now go to our own, and would be there twice."""
+    """Delete our runs from an experiment in which release 0.2.0 mixed two folders' runs.
+
+    They now go to our own experiment, and would otherwise be in MLflow twice.
+    """
     for run in list(all_runs(client, shared.experiment_id)):
         if CONTENT_TAG not in run.data.tags and not _is_search(run) and was_computed_in(store, run):
             client.delete_run(run.info.run_id)
 
 
 def _is_search(run: "Run") -> bool:
-    """A search has no time of its own in the store, so it does not show which folder made it."""
+    """Whether the MLflow run is a search. The store has no start time for one, so its folder cannot be told."""
     return run.data.tags.get("role") == "search"
 
 
 def _lock(out: Path) -> FileLock:
-    """Two processes that create the database at once corrupt it."""
+    """Return the folder's MLflow lock. Two processes that create the database at once would corrupt it."""
     return FileLock(out / "mlflow.lock")

@@ -39,7 +39,7 @@ def artifact_location(out: Path, name: str) -> str:
 
 
 def pages(server: str, experiment_id: str) -> dict[str, str]:
-    """Links by what they show. Without `workflowType`, the UI opens its GenAI view, which shows no runs."""
+    """Return links to the UI, by what they show. Without `workflowType`, it opens a GenAI view that has no runs."""
     runs = f"{without_credentials(server).rstrip('/')}/#/experiments/{experiment_id}/runs?workflowType=machine_learning"
     return {
         "every run": f"{runs}&viewStateShareKey=sweep",
@@ -49,7 +49,10 @@ def pages(server: str, experiment_id: str) -> dict[str, str]:
 
 
 def view_tags() -> dict[str, str]:
-    """The experiment's tags for the views that `pages` open. MLflow's own shows no metric, and charts ten runs."""
+    """Return the experiment's tags that define the views which `pages` links to.
+
+    MLflow's default view shows no metric, and charts only ten runs.
+    """
     tags = {}
     for key, (search, metrics) in VIEWS.items():
         columns = [f"metrics.`{metric}`" for metric in metrics]

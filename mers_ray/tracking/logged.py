@@ -68,12 +68,12 @@ class LoggedRun:
             client.update_run(self.mlflow_id, view.status)
         elif view.status != status:
             client.set_terminated(self.mlflow_id, view.status, times[-1] if view.status == "FINISHED" else None)
-        # Last, so that an interrupted update is repeated.
+        # These tags are set last, so that an interrupted update is repeated.
         count = len(view.episodes)
         self.set_tags(client, {STATE_TAG: f"{view.status} {count}", CONTENT_TAG: view.content_hash(count)})
 
     def set_tags(self, client: "MlflowClient", wanted: dict[str, str]) -> None:
-        """Only those that differ are sent, and an empty one is deleted."""
+        """Send the tags that have changed, and delete those whose wanted value is empty."""
         changed = {key: value for key, value in wanted.items() if value and self.tags.get(key) != value}
         log_tags(client, self.mlflow_id, changed)
         self.tags |= changed

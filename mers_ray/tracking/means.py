@@ -1,7 +1,7 @@
 """One MLflow run for each cell of the tables, with the mean over its seeds.
 
-MLflow's charts draw the ten best runs, so an arm would show as its luckiest seed. Its metrics have names of their own,
-so that a script which averages `faa` does not count these too.
+MLflow's charts draw the ten best runs, so without these an arm would be shown by its luckiest seed. The means have
+metric names of their own, so that a script which averages `faa` does not count them too.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -33,7 +33,7 @@ class Mean:
 
 
 class Means:
-    """MLflow cannot take a metric back, so a mean that has changed takes the place of the old one."""
+    """Keeps the means up to date. MLflow cannot delete a metric, so a changed mean is logged as a new run."""
 
     def __init__(self, client: "MlflowClient", experiment_id: str, runs: Iterable["Run"]) -> None:
         self._client, self._experiment_id = client, experiment_id

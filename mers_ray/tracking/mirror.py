@@ -23,7 +23,7 @@ MOST_FAILED_UPLOADS = 3  # in one round. Each may wait for a time-out
 
 
 class Mirror:
-    """The caller holds the sweep's lock."""
+    """Copies a sweep from the store to its experiment. The caller has to hold the sweep's lock."""
 
     def __init__(self, out: Path, run_list: RunList) -> None:
         self.client, self._store, self._run_list = open_client(out, run_list.name), Store(out), run_list
@@ -41,7 +41,7 @@ class Mirror:
         self._read_runs(runs)
 
     def update(self, run_ids: Iterable[str], running: Collection[str] = ()) -> list[Exception]:
-        """Send the plan, these runs and the searches. What MLflow refuses is returned, and holds up nothing else."""
+        """Send the plan, these runs and the searches. If MLflow refuses one, go on, and return the errors."""
         self._errors = []
         if not self._is_plan_sent:
             with self._noting_errors():
@@ -65,7 +65,7 @@ class Mirror:
         self._means.update(self._run_list, self._outcomes)
 
     def upload_artifacts(self) -> list[Exception]:
-        """Apart from the numbers, since an artifact store can be out of reach while its server is not."""
+        """Upload artifacts separately from the numbers, since their store can be down while the server is up."""
         errors: list[Exception] = []
         for key in list(self._uploads):
             view, run = self._uploads.pop(key), self._runs[key]
@@ -82,7 +82,7 @@ class Mirror:
         return errors
 
     def _read_runs(self, runs: list[Any]) -> None:
-        """Those that are no longer part of the sweep are hidden."""
+        """Read the experiment's runs, and hide those that are no longer part of the sweep."""
         current = {*self._run_list.runs, *self._run_list.tuning.searches}
         for search in self._run_list.searches(self._store):
             current.update(f"{search.key}/{trial.run_id}" for trial in search.counted)
@@ -100,7 +100,7 @@ class Mirror:
                 logged.set_tags(self.client, {CURRENT_TAG: "true" if key in current else "false"})
 
     def _show(self, key: str, view: RunView | None) -> None:
-        """MLflow cannot take a metric back, so a run that was computed again takes the place of the old one."""
+        """Bring one run up to date. MLflow cannot delete a metric, so a run that was computed again is replaced."""
         self._uploads.pop(key, None)
         if key in self._runs and (view is None or not self._runs[key].can_become(view)):
             self.client.delete_run(self._runs.pop(key).mlflow_id)
@@ -113,7 +113,7 @@ class Mirror:
             self._uploads[key] = view
 
     def _update_search(self, search: SearchRecord) -> str:
-        """A search is a run with its trials nested under it. Returns its id in MLflow."""
+        """Update the search's own run, under which its trials are nested, and return its id in MLflow."""
         if search.key not in self._runs:
             tags = {ID_TAG: search.key, CURRENT_TAG: "true", "role": "search"}
             created = self.client.create_run(self.experiment_id, tags=tags, run_name=f"search: {search.name}")
@@ -140,7 +140,7 @@ class Mirror:
                     self._settled_trials.add(key)
 
     def _set_packed(self, name: str, value: Any) -> None:
-        """What `load` needs to read the sweep without its folder."""
+        """Put a value into the experiment's tags, so that `report.load` can read the sweep without its folder."""
         for key, text in pack(name, value).items():
             if self._experiment_tags.get(key) != text:
                 self.client.set_experiment_tag(self.experiment_id, key, text)

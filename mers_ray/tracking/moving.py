@@ -55,7 +55,7 @@ def follow_move(client: "MlflowClient", out: Path, experiment: "Experiment") -> 
 
 
 def _copy_run(client: "MlflowClient", run: "Run", experiment_id: str, parent: str | None) -> str:
-    """With all that the user has added to it, such as a description."""
+    """Copy a run with all that the user has added to it, such as a description. Return the copy's id."""
     source = run.info.run_id
     copy = client.create_run(experiment_id, run.info.start_time, {SOURCE_TAG: source}, run.info.run_name).info.run_id
     log_params(client, copy, run.data.params)
@@ -70,7 +70,7 @@ def _copy_run(client: "MlflowClient", run: "Run", experiment_id: str, parent: st
 
 
 def _own_name(experiment: "Experiment") -> str:
-    """Its name before it was set aside."""
+    """Return the name that the experiment had before it was set aside."""
     return experiment.name.removeprefix(f"{SET_ASIDE} {experiment.experiment_id} ")
 
 

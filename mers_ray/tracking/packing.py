@@ -1,7 +1,8 @@
-"""Exact values of any size in MLflow's tags, which one search returns for a thousand runs at a time.
+"""Storing exact values of any size in MLflow's tags.
 
-A metric's history or an artifact would take a request for each run, and a tag holds only a few thousand characters.
-So a value is compressed and cut into numbered tags. One more tag has their number and a checksum.
+One search returns the tags of a thousand runs, while a metric's history or an artifact takes a request for each run. A
+tag holds only a few thousand characters, so a value is compressed and cut into numbered tags. One more tag has their
+number and a checksum.
 """
 
 import base64
@@ -18,7 +19,7 @@ LONGEST_TAG = 5000  # what every kind of MLflow store accepts, for runs and for 
 
 
 def pack(name: str, value: Any) -> dict[str, str]:
-    """The tags, in the order in which to write them."""
+    """Return the tags that hold the value, in the order in which they have to be written."""
     content = json.dumps({"format": FORMAT, "value": value}, separators=(",", ":"))
     text = base64.b64encode(zlib.compress(content.encode())).decode()
     chunks = [text[start : start + LONGEST_TAG] for start in range(0, len(text), LONGEST_TAG)]
@@ -28,7 +29,7 @@ def pack(name: str, value: Any) -> dict[str, str]:
 
 
 def unpack(name: str, tags: Mapping[str, str]) -> Any:
-    """None if the value has not been written, or only in part."""
+    """Return the value that the tags hold, or None if it is missing or was written only in part."""
     if PREFIX + name not in tags:
         return None
     count, checksum = tags[PREFIX + name].split()

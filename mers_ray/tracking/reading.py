@@ -43,7 +43,7 @@ def read_tracked(name: str, uri: str) -> TrackedSweep:
 
 
 def _check(uri: str) -> None:
-    """MLflow would take a mistyped path for a new, empty database, and create it."""
+    """Refuse a URI that names no database. MLflow would create a new, empty one at a mistyped path."""
     if "://" not in uri:
         raise InputError("a tracking URI looks like http://HOST:PORT or sqlite:///runs/mlflow.db.")
     if uri.startswith(SQLITE):
@@ -53,7 +53,7 @@ def _check(uri: str) -> None:
 
 
 def _find(client: "MlflowClient", name: str) -> "Experiment":
-    """Names are compared here, so that none has to be quoted in a query."""
+    """Find the sweep's experiment. Names are compared here, so that none has to be quoted in a query."""
     experiments = list(all_experiments(client))
     sweeps = [experiment for experiment in experiments if SWEEP_TAG in experiment.tags]
     found = [sweep for sweep in sweeps if name in (sweep.tags[SWEEP_TAG], _full_name(sweep))]

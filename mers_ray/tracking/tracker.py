@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 class Tracker:
-    """`active` lists the runs that are under way, and `warn` reaches the user."""
+    """Updates MLflow in a thread. `active` lists the runs that are under way, and `warn` prints for the user."""
 
     def __init__(
         self, out: Path, run_list: RunList, active: Callable[[], Collection[str]], warn: Callable[[str], None]

@@ -1,1 +1,1 @@
-"""Everything that touches Ray. Modules that import it are themselves imported only after `start`."""
+"""All the code that touches Ray. Import a module that imports Ray only after `start` has set the environment."""

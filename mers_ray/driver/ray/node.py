@@ -13,12 +13,12 @@ from mers_ray.common.errors import InputError
 from mers_ray.common.limits import usable_cpus, usable_memory
 from mers_ray.driver.ray.start import split_address, wait_for_head, without_cloud_queries
 
-# Any free ports, since other jobs on the machine may run Ray too.
+# Ray may take any free ports, since other jobs on the machine may run Ray too.
 FREE_PORTS = ("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0")
 
 
 def serve_node(head: str, is_head: bool, ray_options: Sequence[str]) -> int:
-    """Returns Ray's exit code, once the node has ended."""
+    """Run a node until it ends, and return Ray's exit code."""
     host, port = split_address(head)
     if not os.environ.get("RAY_AUTH_TOKEN"):
         raise InputError(
@@ -35,7 +35,7 @@ def serve_node(head: str, is_head: bool, ray_options: Sequence[str]) -> int:
     command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *options, *ray_options]
     with tempfile.TemporaryDirectory(prefix="mers-ray-") as home:
         with without_cloud_queries(Path(home)):
-            ray = subprocess.Popen(command, stdout=subprocess.DEVNULL)  # its advice there includes `ray stop`
+            ray = subprocess.Popen(command, stdout=subprocess.DEVNULL)  # hides Ray's advice to use `ray stop`
         print(f"Starting {'the head' if is_head else 'a node'} of the cluster at {head}. Ctrl-C ends it.", flush=True)
         try:
             return ray.wait()

@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 
 def cluster_hardware() -> list[Hardware]:
-    """What Ray was told of each node, but no more than the node's job may use."""
+    """Return each node's hardware as it was declared to Ray, but no more than the node's job may use."""
     answers = _on_each_node(lambda: (this_machine(), os.cpu_count() or 1), with_gpus=True)
     if not answers:
         raise InputError("--address: the cluster has no node with CPUs. Start a worker node first.")
@@ -31,7 +31,7 @@ def cluster_hardware() -> list[Hardware]:
     for node, (machine, cores) in answers:
         declared = node["Resources"]
         cpus = int(declared["CPU"])
-        if cpus <= cores:  # Ray counts all cores, whatever the affinity. More than that is the user's own choice
+        if cpus <= cores:  # Ray counts all cores, whatever the affinity. A larger number is the user's choice
             cpus = min(cpus, machine.cpus)
         memory = min(int(declared["memory"]), machine.memory)
         machines.append(replace(machine, cpus=cpus, memory=memory, gpus=int(declared.get("GPU", 0))))
@@ -39,7 +39,7 @@ def cluster_hardware() -> list[Hardware]:
 
 
 def ray_knows_the_limits(machines: Sequence[Hardware]) -> bool:
-    """If not, Ray would start more trials than these machines have room for."""
+    """Whether Ray's CPUs and memory are within the machines' limits. If not, Ray would start too many trials."""
     nodes = [node["Resources"] for node in _working_nodes()]
     return all(
         max(declared[resource] for declared in nodes) <= max(getattr(machine, field) for machine in machines)
@@ -80,7 +80,7 @@ def _on_each_node(function: Callable[[], T], with_gpus: bool = False) -> list[tu
             raise InputError(f"({socket.gethostname()}): {problem}") from None
 
     nodes = _working_nodes()
-    # A fresh process each time, since one loads a plug-in only once.
+    # Each call gets a fresh process, because a process loads a plug-in only once.
     task = ray.remote(max_calls=1)(call)
     environment = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}} if with_gpus else {}
     calls = [

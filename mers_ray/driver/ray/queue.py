@@ -19,15 +19,15 @@ RETRIES_AFTER_A_CRASH = 3
 class QueuedRun:
     spec: JobSpec
     room: Room
-    metric: str = "faa"  # that a search goes by
+    metric: str = "faa"  # the metric by which a search scores the run
     number: int = 0  # its place in the queue. Tune's own id changes with each try
     slot: float = 0.0
     crashes: int = 0
-    episodes: int = 0  # that it has reported
+    episodes: int = 0  # how many episodes it has reported
 
 
 class RunQueue(Searcher):
-    """Tune asks it for each trial's config. It takes from `runs` only when a slot is free."""
+    """A searcher that gives Tune the config of each trial. It takes the next of `runs` only when a slot is free."""
 
     def __init__(self, runs: Iterable[QueuedRun], slots: Sequence[float], resources: Resources) -> None:
         super().__init__(metric="episode", mode="max")
@@ -45,7 +45,7 @@ class RunQueue(Searcher):
         self._free_slots.append(run.slot)
 
     def try_again(self, run: QueuedRun, error: BaseException) -> str | None:
-        """Queue a run whose process has ended. Returns a sentence on that, or None if it is not worth another try."""
+        """Queue a run again after its process ended. Return a message for the user, or None if the run is given up."""
         if is_out_of_gpu_memory(error):
             if run.room.gpus in (0, 1):
                 return None
@@ -55,7 +55,7 @@ class RunQueue(Searcher):
             if run.crashes == RETRIES_AFTER_A_CRASH:
                 return None
             run.crashes += 1
-            # A process that is killed for its memory leaves no word of that, so every crash gets more.
+            # A process that is killed for using too much memory does not say so. So any crash gets more memory.
             run.room = with_more_memory(run.room, self._resources)
             sentence = f"Its process ended. It goes on in a new one, with {decimal(run.room.memory)} of memory."
         self._to_retry.append(run)
@@ -72,10 +72,10 @@ class RunQueue(Searcher):
         return run
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        """The tuner calls `end` instead, once the store has the run's outcome."""
+        """Do nothing. The tuner calls `end` instead, once the store has the run's outcome."""
 
     def save(self, checkpoint_path: str) -> None:
-        """The store has the state."""
+        """Save nothing, since the store has all the state."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {}

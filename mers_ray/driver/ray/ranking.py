@@ -17,7 +17,7 @@ from mers_ray.selectors.request import Request, Selection, rank_classes
 
 
 class Ranker:
-    """The actor's side."""
+    """Answers requests inside a selector actor."""
 
     def __init__(self, plugins: tuple[Path, ...], threads: int, use_gpu: bool) -> None:
         self._plugins = plugins
@@ -31,7 +31,7 @@ class Ranker:
         try:
             return rank_classes(cls(**settings), request, self._device)
         finally:
-            torch.cuda.empty_cache()  # the memory is the trials'
+            torch.cuda.empty_cache()  # the trials need the GPU's memory
 
 
 def rank_remotely(actor: Any, selector: Selector, request: Request) -> Selection:

@@ -1,6 +1,7 @@
-"""Tune's Optuna search and its ASHA, one of each for every cell of the grid, in a single experiment.
+"""Tune's Optuna search and its ASHA scheduler, one of each for every cell of the grid, in a single experiment.
 
-Restored, ASHA forgets its rungs and a seeded Optuna repeats its first points. So both are rebuilt from the store.
+When Tune restores them, ASHA forgets its rungs and a seeded Optuna repeats its first points. So both are rebuilt from
+the store instead.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -28,7 +29,7 @@ RANDOM_TRIALS = 10  # before Optuna's model takes over
 
 
 class Searches:
-    """Hands out the searches' trials in turn, so that each has few under way and learns from the others."""
+    """Hands out a trial of each search in turn, so that a search has few under way and can learn from ended ones."""
 
     def __init__(
         self,
@@ -50,7 +51,7 @@ class Searches:
                 yield QueuedRun(spec_of(job, plan), room_for(footprint(job), plan.resources), search.record.metric)
 
     def end(self, run: QueuedRun) -> None:
-        """Once the store has the trial's outcome, a failure included."""
+        """Record the end of a trial. Call this once the store has the trial's result or its failure."""
         search, trial = self.handed_out[run.number]
         search.end_trial(trial, run.episodes)
         self._on_end(search, trial)
@@ -91,12 +92,15 @@ def judge(scheduler: ASHAScheduler, trial: TrialRecord, episode: int, score: flo
 
 
 def draw(search: Search, attempt: int) -> dict[str, Any]:
-    """A function of the trials that have ended, so a resumed search goes on as an undisturbed one would."""
+    """Draw the values of the next trial.
+
+    They depend only on the stored trials, so a resumed search goes on as an undisturbed one would.
+    """
     cell, trials = search.cell, search.record.trials
     space = {key: _domain(searched) for key, searched in cell.space.items()}
     seed = derive_seed(search.example.config.seed, "search", len(trials), attempt)
     if cell.settings.algorithm == "random" or attempt or len(trials) < RANDOM_TRIALS:
-        # A stream for each key, so that all cells try the same learning rates, whatever else they search.
+        # Each key has its own stream, so that all cells try the same learning rates, whatever else they search.
         rngs = {key: np.random.default_rng(derive_seed(seed, key)) for key in space}
         values = {key: domain.sample(random_state=rngs[key]) for key, domain in space.items()}
     else:

@@ -15,7 +15,7 @@ TRIALS_PER_CPU_ACTOR = 4
 
 
 class SelectorPool:
-    """It starts the actors and owns them, since one that a trial started would die with that trial."""
+    """Starts and owns the selector actors, because an actor that a trial started would die with that trial."""
 
     def __init__(self, plugins: tuple[Path, ...], threads: int) -> None:
         self._plugins, self._threads = plugins, threads
@@ -23,7 +23,7 @@ class SelectorPool:
         self._trials_seen: Counter[str] = Counter()
 
     def actor_for(self, node: str, gpu: str) -> Any:
-        """For a trial's process. `gpu` is its CUDA_VISIBLE_DEVICES, or empty."""
+        """Return the actor for a trial's process. `gpu` is the trial's CUDA_VISIBLE_DEVICES, or empty on a CPU."""
         place = node, gpu, 0 if gpu else self._next_number(node)
         if place not in self._actors:
             options: dict[str, Any] = {
@@ -50,7 +50,7 @@ class SelectorPool:
 class SelectorActor:
     def __init__(self, plugins: tuple[Path, ...], threads: int, gpu: str) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
-        with large_imports():  # only here, so that the pool's own process does without torch
+        with large_imports():  # imported here, so that the pool's own process does not load torch
             from mers_ray.driver.ray.ranking import Ranker
         self._ranker = Ranker(plugins, threads, use_gpu=bool(gpu))
 
@@ -59,13 +59,13 @@ class SelectorActor:
 
 
 def start_selector_pool(plugins: tuple[Path, ...], threads: int) -> Any:
-    """On the driver's node, so that it is not lost with another."""
+    """Start the pool on the driver's node, so that it survives the loss of any other node."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
     options: dict[str, Any] = {"num_cpus": 0, "scheduling_strategy": here, "max_restarts": -1, "max_task_retries": 3}
     return ray.remote(SelectorPool).options(**options).remote(plugins, threads)
 
 
 def own_selector_actor(pool: Any) -> Any:
-    """In a trial's process: the actor on its node and its GPU."""
+    """Return the actor for the node and the GPU of the trial that calls this."""
     gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "") if ray.get_gpu_ids() else ""
     return ray.get(pool.actor_for.remote(ray.get_runtime_context().get_node_id(), gpu))

@@ -36,12 +36,12 @@ LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 # Ray would start a worker for each CPU, and then not use them, since ours have an environment of their own.
 NO_SPARE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 USERS_HOME = "MERS_RAY_USERS_HOME"
-LONGEST_TEMPORARY_FOLDER = 35  # bytes. Ray's sockets lie 70 below it, and a socket's whole path may have 107
+LONGEST_TEMPORARY_FOLDER = 35  # bytes. Ray adds 70 for its sockets, and a socket's path may have 107
 JOINING_SECONDS = 300
 
 
 def before_ray_is_imported(is_local: bool) -> None:
-    """Ray reads its settings as it is imported, and a plug-in may import it long before it starts."""
+    """Set Ray's environment early. Ray reads it on import, and a plug-in may import Ray long before it starts."""
     if "ray" not in sys.modules:
         os.environ.update(QUIET | LOOPBACK_ONLY if is_local else QUIET)
 
@@ -72,7 +72,7 @@ def local_ray(machine: "Hardware") -> Iterator[None]:
 
 @contextmanager
 def joined_ray(address: str, nodes: int | None = None) -> Iterator[None]:
-    """With `nodes`, the cluster may still be starting."""
+    """Join a cluster. If `nodes` is given, the cluster may still be starting, so wait for that many nodes."""
     if address.strip().lower() == "local":
         raise InputError("--address local: leave --address out, and a private Ray starts on this machine.")
     os.environ.update(QUIET)
@@ -104,7 +104,10 @@ def private_start(home: Path) -> Iterator[None]:
 
 @contextmanager
 def without_cloud_queries(home: Path) -> Iterator[None]:
-    """For starting Ray processes. With a cluster config in its home, Ray does not ask which cloud it is in."""
+    """Ray processes that start in this block do not ask which cloud they are in.
+
+    Ray skips that query if it finds a cluster config in HOME, so HOME points to `home` for the time being.
+    """
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())  # Python would look for it under the new HOME
     _shorten_temporary_folder()
@@ -117,7 +120,7 @@ def without_cloud_queries(home: Path) -> Iterator[None]:
 
 
 def restore_home() -> None:
-    """In each worker of a joined cluster. If `mers_ray.node` started it, HOME is not yet the user's."""
+    """Set HOME back to the user's in a worker of a joined cluster. `mers_ray.node` starts Ray with another HOME."""
     if USERS_HOME in os.environ:
         os.environ["HOME"] = os.environ[USERS_HOME]
 
@@ -130,7 +133,7 @@ def split_address(address: str) -> tuple[str, int]:
 
 
 def wait_for_head(address: str) -> str:
-    """Returns the IP address by which the head knows this machine."""
+    """Wait until the head answers, and return the IP address by which it knows this machine."""
     deadline = time.monotonic() + JOINING_SECONDS
     while True:
         try:
@@ -153,7 +156,7 @@ def _wait_for_nodes(wanted: int) -> None:
 
 
 def _shorten_temporary_folder() -> None:
-    """A batch job's TMPDIR is often too long for Ray's sockets."""
+    """Make Ray use /tmp if the temporary folder's path is too long for its sockets, as a batch job's often is."""
     folder = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or ""
     if len(os.fsencode(folder)) > LONGEST_TEMPORARY_FOLDER:
         os.environ["RAY_TMPDIR"] = "/tmp"
@@ -168,7 +171,7 @@ def _init(**options: Any) -> None:
     except SystemExit as error:  # from Ray's handler of SIGTERM
         raise KeyboardInterrupt from error
     finally:
-        signal.signal(signal.SIGTERM, on_terminate)  # Ray puts in its own
+        signal.signal(signal.SIGTERM, on_terminate)  # Ray has installed its own handler
 
 
 def _shut_down() -> None:

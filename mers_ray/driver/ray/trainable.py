@@ -34,7 +34,7 @@ class RunTrainable(tune.Trainable):
         self._holding = ExitStack()  # the run's lock
 
     def step(self) -> dict[str, Any]:
-        """Episodes that the store has are reported too, so that a scheduler judges every trial alike."""
+        """Run and report one episode. A stored one is reported too, so that a scheduler judges every trial alike."""
         spec, episode = self.config["spec"], self.iteration + 1
         try:
             self._run = self._run or self._begin(spec)
@@ -77,6 +77,9 @@ class RunTrainable(tune.Trainable):
 
 
 def _is_worth_a_retry(error: Exception) -> bool:
-    """These may pass, or may have spoilt the process. Raising one ends the process, and the queue decides."""
+    """Whether the error may be temporary, or may have left the process unusable.
+
+    Raising such an error ends the process, and the queue then decides whether to try the run again.
+    """
     is_out_of_memory = is_out_of_gpu_memory(error) or is_out_of_main_memory(error)
     return is_out_of_memory or isinstance(error, RayError | torch.AcceleratorError)

@@ -41,7 +41,7 @@ class _Events(tune.Callback):
         self._ended: list[tuple[Any, bool]] = []
 
     def __getstate__(self) -> dict[str, Any]:
-        """Tune pickles its callbacks for a restore that never comes, and these reach the terminal."""
+        """Tune pickles its callbacks, but ours hold the terminal and are never restored. So save nothing."""
         return {}
 
     def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
@@ -54,7 +54,11 @@ class _Events(tune.Callback):
         self._ended.append((trial, True))
 
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
-        """Here an error ends the experiment. In the two above, Tune would take it for the trial's."""
+        """Handle the trials that have ended.
+
+        An error that is raised here ends the experiment. In `on_trial_complete` or `on_trial_error`, Tune would treat
+        it as an error of the trial.
+        """
         while self._ended:
             trial, has_crashed = self._ended.pop(0)
             if trial.last_result.get("disk_full"):
@@ -75,7 +79,7 @@ class _Events(tune.Callback):
 
 
 def _error_of(trial: Any) -> BaseException:
-    """From the file that Tune has just written. Its `get_error` looks for a copy that it makes only later."""
+    """Read a trial's error from the file that Tune has just written. `get_error` needs a copy that is made later."""
     if trial.pickled_error_file:
         error = pickle.loads(Path(trial.pickled_error_file).read_bytes())
         if isinstance(error, RayTaskError):
@@ -97,14 +101,14 @@ def run_on_tune(
     listeners: Listeners,
     scheduler: TrialScheduler | None = None,
 ) -> None:
-    """Returns once all runs have ended; the store says how.
+    """Run all the runs, and return once they have ended. The store then has their results and failures.
 
-    It is a fresh Tuner each time, because `Tuner.restore` ignores added runs and skips failed ones.
+    Each call makes a fresh Tuner, because `Tuner.restore` ignores added runs and skips failed ones.
     """
     cpus, queue = plan.resources.cpus, RunQueue(runs, slots, plan.resources)
     pool = start_selector_pool(plan.sweep.plugins, cpus)
     trainable = tune.with_parameters(RunTrainable, out=out.resolve(), threads=cpus, pool=pool)
-    # It would warn, for each trial, of the log files that `start` has turned off.
+    # This logger would warn, for each trial, that the log files which `start` has turned off are missing.
     logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
     try:
         with tempfile.TemporaryDirectory(prefix="mers-ray-tune-", ignore_cleanup_errors=True) as scratch:

@@ -38,13 +38,13 @@ def write_best(path: Path, plan: Plan, winners: dict[Cell, dict[str, Any]]) -> N
 
 
 def _typed_settings(cell: Cell, values: dict[str, Any]) -> dict[str, Any]:
-    """What the user wrote and this cell uses, with the winning values. Defaults stay defaults."""
+    """Return the settings that the user wrote and this cell uses, with the winning values, but no defaults."""
     run = cell.run(values)
     used = run.config.settings
     kept = {key: used[key] for key in run.entries if key in used}
     if "embeddings" in used and "selector" in kept and is_mers(run.entries["selector"].value):
         kept["embeddings"] = used["embeddings"]
-    for key in run.entries:  # one value for all embeddings, of which a value for one has changed a part
+    for key in run.entries:  # a value for all embeddings that was overridden for one is written for each
         if key not in used and key.startswith("selector."):
             kept |= {
                 inner: used[inner] for inner in used if inner.startswith(key.removesuffix("others").rstrip(".") + ".")

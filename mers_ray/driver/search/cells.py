@@ -1,4 +1,4 @@
-"""The searches of a sweep: one for each cell of its grid, which is each of its runs but for the seed."""
+"""The searches of a sweep, one for each cell of its grid. A cell is a set of runs that differ only in their seed."""
 
 import math
 from collections.abc import Sequence
@@ -27,14 +27,14 @@ KEYED_SETTINGS = ("metric", "algorithm", "scheduler", "reduction_factor", "seed"
 class Cell:
     plan: Plan
     settings: SearchSettings
-    entries: Entries  # of a trial, before its values
+    entries: Entries  # a trial's settings, without the searched values
     space: dict[str, Range]  # the keys that this cell uses. Without any, there is nothing to search
     seeds: list[int]  # of its final runs
     bf16: bool  # what `precision: auto` stands for in its trials
 
     @cached_property
     def name(self) -> str:
-        """Equal for the same cell of two plans."""
+        """A name that the same cell has in any plan."""
         return repr(sorted(self.example().config.settings.items()))
 
     def run(self, values: dict[str, Any]) -> PlannedRun:
@@ -46,13 +46,17 @@ class Cell:
         return self.run({key: searched.values[0] for key, searched in self.space.items()})
 
     def final_runs(self, values: dict[str, Any]) -> list[PlannedRun]:
-        """On all training images and the test set."""
+        """Return the cell's runs with these values. They train on all training images and use the test set."""
         entries = {key: entry for key, entry in self.entries.items() if key != "data.validation"}
         seeds = ({"seed": replace(entries["seed"], value=seed)} for seed in self.seeds)
         return [replace(self, entries=entries | seed).run(values) for seed in seeds]
 
     def job(self, values: dict[str, Any], like: Job) -> Job:
-        """`like` is the example's job. Unless augmentation is searched, its samples need not be worked out again."""
+        """Return the job of a trial with these values.
+
+        `like` is the example's job. Its samples are reused, unless the search changes a data setting such as
+        augmentation.
+        """
         run = self.run(values)
         if run.config.data == like.config.data:
             return Job(run.config, like.scenario)
@@ -60,14 +64,17 @@ class Cell:
         return job
 
     def key(self, example_id: str) -> str:
-        """It leaves out `samples`, so that raising that extends the search. It has no test image in it."""
+        """Return the search's key in the store, which does not depend on any test image.
+
+        It leaves out `samples`, so that raising that number extends the search.
+        """
         space = {key: (searched.kind, searched.values) for key, searched in self.space.items()}
         settings = self.settings.model_dump(include=set(KEYED_SETTINGS)) | changed_settings(self.settings, ["samples"])
         return f"search-{digest([example_id, space, settings])}"
 
 
 def make_cells(plan: Plan) -> list[Cell]:
-    """Needs no data. Refuses a key that no cell uses, and a range with an end that a setting cannot take."""
+    """Make the cells, without reading data. Refuse a key that no cell uses, and a range with an invalid end."""
     settings, space = read_search(plan.sweep)
     seed = _tuning_seed(plan, settings)
     origin = Origin(str(plan.sweep.path), "search", plan.sweep.path.parent)
@@ -81,7 +88,7 @@ def make_cells(plan: Plan) -> list[Cell]:
         cell = replace(cell, space={key: searched for key, searched in space.items() if _uses(cell, key)})
         found = cells.setdefault(cell.name, cell)
         found.seeds.extend({run.config.seed} - set(found.seeds))
-    is_pinned = len(plan.sweep.without_pins().overrides) < len(plan.sweep.overrides)  # which may hide a key's use
+    is_pinned = len(plan.sweep.without_pins().overrides) < len(plan.sweep.overrides)  # a pin may hide a key's use
     for key, searched in space.items():
         if not is_pinned and not any(key in cell.space for cell in cells.values()):
             raise searched.origin.error(f"no cell of the grid uses {key}. Remove it, or add one that does.")
@@ -89,7 +96,7 @@ def make_cells(plan: Plan) -> list[Cell]:
 
 
 def grid_keys(cells: Sequence[Cell]) -> list[str]:
-    """The settings that tell cells apart, which the searched ones do not: all examples have the same values."""
+    """Return the settings that tell cells apart. Searched ones do not, since all examples have the same values."""
     return varying_keys([cell.example().config.settings for cell in cells])
 
 
@@ -109,7 +116,7 @@ def _uses(cell: Cell, key: str) -> bool:
     searched = cell.space[key]
     values = list(searched.values)  # both ends, or the choices
     if searched.kind in ("uniform", "loguniform"):
-        # A whole-number setting would take both ends, and not a value between them.
+        # A whole-number setting may accept both ends, so also try a fraction between them.
         low, high = values
         values.append(low + (high - low) / math.pi)
     trials = [cell.run({key: value}) for value in values]

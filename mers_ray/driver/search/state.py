@@ -59,7 +59,11 @@ class Search:
         return None
 
     def end_trial(self, trial: TrialRecord, episodes: int) -> None:
-        """`episodes` is how far this search let it go. For another search, the store may have more."""
+        """Record how a trial ended.
+
+        `episodes` is how far this search let it go. The store may have more episodes, if another search has the same
+        run.
+        """
         record = self.store.record(trial.run_id)
         stored = record.episodes if record else []
         trial.scores = search_scores(stored[:episodes], self.record.metric)
@@ -75,7 +79,7 @@ class Search:
         self.store.save_search(self.record)
 
     def _rounded(self, key: str, value: Any) -> Any:
-        """So that a paper can print the very value that was run."""
+        """Round a drawn value to a few digits, so that a paper can print exactly the value that was run."""
         searched = self.cell.space[key]
         if searched.kind in ("choice", "randint"):
             return value

@@ -22,7 +22,7 @@ class EarlierSearch:
 
 
 def open_searches(plan: Plan, cells: Sequence[Cell], store: Store) -> dict[Cell, Search]:
-    """For the cells that have something to search."""
+    """Open the search of each cell that has something to search."""
     examples = {cell: cell.example() for cell in cells if cell.space}
     jobs = {id(run): job for job, run in make_jobs(plan, list(examples.values())).items()}
     varying, searches = grid_keys(cells), {}
@@ -40,7 +40,7 @@ def open_searches(plan: Plan, cells: Sequence[Cell], store: Store) -> dict[Cell,
 
 
 def earlier_searches(store: Store, search: Search) -> list[EarlierSearch]:
-    """The same search as other code did it, if today's has not begun. The furthest comes first."""
+    """Return this search as earlier code did it, with the most trials first. It is empty once the search has begun."""
     found = []
     for key in [] if search.record.trials else store.search_keys():
         record = store.search(key)
@@ -61,7 +61,10 @@ def adopt_search(store: Store, search: Search, earlier: EarlierSearch) -> None:
 
 
 def with_searched_siblings(cells: Sequence[Cell], whole: Plan | None, store: Store) -> list[Cell]:
-    """Pinning an axis narrows what is searched, but takes no cell out of the sweep whose search has begun."""
+    """Add the cells that a pin leaves out, if their search has begun or they have nothing to search.
+
+    Pinning an axis narrows what is searched, and does not remove those cells from the sweep.
+    """
     if whole is None:
         return list(cells)
     try:
@@ -82,7 +85,7 @@ def with_searched_siblings(cells: Sequence[Cell], whole: Plan | None, store: Sto
 def winners_of(
     cells: Sequence[Cell], searches: Mapping[Cell, Search], own: Collection[Search]
 ) -> dict[Cell, dict[str, Any]]:
-    """Each cell's best values. A search that is not the command's `own` has them only if it has ended."""
+    """Return each cell's best values. A search that is not among this command's `own` counts only if it has ended."""
     winners: dict[Cell, dict[str, Any]] = {}
     for cell in cells:
         search = searches.get(cell)
