@@ -133,9 +133,7 @@ def memory_sheets(runs):
     small, large, er = "er_ace, buffer 122.88 kB", "er_ace, buffer 614.4 kB", "er, buffer 122.88 kB"
     codecs = {small: "webp", large: "webp", er: "webp(incoming)"}
     recipes = [(setting, f"{ALONE[0]}+{codec}", MERS[1]) for setting, codec in codecs.items()]
-    parts = []
-    for setting, codec in codecs.items():
-        parts += [(setting, f"random+{codec}", "random"), (setting, f"{ALONE[0]}+{codec}", f"random+{codec}")]
+    parts = [(small, "random+webp", "random"), (small, f"{ALONE[0]}+webp", "random+webp")]
     arms = "random", MERS[1], ALONE[0], "random+webp", f"{ALONE[0]}+webp"
     return {
         "bytes_arms": means(runs, "ER-ACE in the bytes of 40 raw images", small, arms, {"faa": "FAA", "aaa": "AAA"}),

@@ -33,7 +33,7 @@ def _merge(source: Path, into: Path) -> int:
         raise InputError(f"{source} has no store/ in it. Name an output folder, such as runs.")
     if source.resolve() == into.resolve():
         raise InputError("name two different output folders.")
-    check_output_folder(into)
+    check_output_folder(into, "merge")
     merge = Merge(source, into)
     merge.run()
     print(f"Runs added to {into}: {merge.added:,}. In both already, with the same numbers: {merge.equal:,}.")

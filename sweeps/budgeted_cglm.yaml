@@ -1,5 +1,5 @@
 # Samplers, distillation and last layers on Continual Google Landmarks V2: the supplement's Figures 11 and 12.
-# docs/budgeted.md says how to build the manifest.
+# docs/reproducing.md says how to get the data.
 base:
   data: {name: manifest, root: ~/manifests/cglm.csv, image_size: 224, stream: time, episodes: 20}
   model: {name: resnet50.tv_in1k, pretrained: true}

@@ -1,5 +1,5 @@
 # The naive baseline on ImageNet2K, as a class stream and as a data stream (Prabhu et al., 2023).
-# docs/budgeted.md says how to build the manifest. With a budget, the other defaults are that paper's.
+# docs/reproducing.md says how to get the data. With a budget, the other defaults are that paper's.
 base:
   data: {name: manifest, root: ~/manifests/imagenet2k.csv, image_size: 224, episodes: 20, pretrain_classes: 1000}
   model: {name: resnet50.tv_in1k, pretrained: true}

@@ -1,5 +1,6 @@
 # CIFAR-100 in ten episodes of ten classes, in iCaRL's class order, with ResNet-32 and 2,000 exemplars.
-# docs/baselines.md gives the source of each method's settings. This sweep has not been run at its full size.
+# iCaRL has its paper's settings, GDumb those of its authors' code with one cosine decay, and DER++, ER-ACE and STAR
+# those of Mammoth. ER, LwF and EWC have those of Avalanche's baseline for ER. It has not been run at its full size.
 base:
   data: {name: cifar100, episodes: 10, class_order: {icarl: 1993}}
   model: resnet32

@@ -1,5 +1,5 @@
-# Compressed exemplars against MERS in the same bytes, at the scale of cifar100_small: about an hour on two cores.
-# The recipe was chosen on classes 0 to 19, so this runs on 20 to 39. docs/memory.md has what it gave.
+# Compressed exemplars against MERS in the same bytes, at the scale of cifar100_small: under an hour on two cores.
+# The recipe was chosen on classes 0 to 19, so this runs on 20 to 39. docs/results.md has what it gave.
 base:
   data:
     name: cifar100
@@ -9,16 +9,17 @@ base:
   model: {name: resnet18, width: 8, stem_stride: 2}
   train: {epochs: 10, batch_size: 32, lr: 0.02, lr_step: 7, precision: fp32}
   ssl: {epochs: 40, batch_size: 128}
-grid:
-  method: [er_ace, er]
-  buffer_bytes: [122880, 614400]   # 40 and 200 raw images
-  selector: [random, probcover, mers]
-  recipe: [none, compact]          # with `random`, the recipe is compression alone
-  seed: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
+  method: er_ace
+  buffer_bytes: 122880   # 40 raw images
 include:
-  - {method: er, train.lr: 0.1}
-exclude:
-  - {selector: mers, recipe: compact}
-  - {method: er, buffer_bytes: 614400}
-  - {selector: probcover, recipe: none, method: er}
-  - {selector: probcover, recipe: none, buffer_bytes: 614400}
+  - {selector: mers, seed: &seeds [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]}
+  - {recipe: compact, seed: *seeds}
+  # The two parts of the recipe, and neither.
+  - {recipe: compact, selector: random, seed: *seeds}
+  - {selector: probcover, seed: *seeds}
+  - {selector: random, seed: *seeds}
+  # Under ER, and in the bytes of 200 raw images.
+  - {method: er, train.lr: 0.1, selector: mers, seed: *seeds}
+  - {method: er, train.lr: 0.1, recipe: compact, seed: *seeds}
+  - {buffer_bytes: 614400, selector: mers, seed: *seeds}
+  - {buffer_bytes: 614400, recipe: compact, seed: *seeds}

@@ -1,5 +1,5 @@
 # All methods at the small scale of cifar100_small.yaml, each arm at the best of three rates on validation data.
-# docs/baselines.md has what it gave.
+# docs/results.md has what it gave.
 extends: cifar100_small.yaml
 base:
   buffer_size: 200

@@ -33,14 +33,14 @@ def make_folder(folder: Path, option: str = "--out") -> None:
         raise InputError(f"{option}: cannot write to {folder} ({error.strerror}). Choose another folder.") from error
 
 
-def check_output_folder(out: Path) -> None:
+def check_output_folder(out: Path, option: str = "--out") -> None:
     """Refuse an output folder in which file locks do not work.
 
     Call this before reading the data, which may take hours. It makes no folder, since the sweep may still be refused.
     """
     nearest = next(path for path in (out / "store", out, *out.resolve().parents) if path.exists())
     if nearest.is_dir() and os.access(nearest, os.W_OK):  # else `make_folder` will say what is wrong
-        require_locks(nearest, "--out")
+        require_locks(nearest, option)
 
 
 def discard_output(descriptor: int) -> None:

@@ -74,7 +74,8 @@ class Dataset(Component):
     classes: PositiveInt | None = None
     """Use only the first so many classes. They are put in order afterwards."""
     class_order: Literal["canonical", "seed"] | NonNegativeInt | PublishedOrder | tuple[int | str, ...] = "canonical"
-    """A number seeds a shuffle, and `seed` takes the run's seed for that. `{icarl: 1993}` and `{avalanche: 42}` shuffle
+    """`canonical` is the data set's own order.
+    A number seeds a shuffle, and `seed` takes the run's seed for that. `{icarl: 1993}` and `{avalanche: 42}` shuffle
     as those code bases do. A list gives class names or positions from 0, and may leave classes out. Its numbers are
     names if one is written as in `[003, 001]`, or if all are names and some cannot be positions.
     """

@@ -29,6 +29,7 @@ def set_work_aside(store: Store, key: str) -> None:
     with _not_in_use(store, key):
         store.set_aside(store.snapshot_file(key))
         store.set_aside(store.shared_file(key))
+        store.set_aside(store.curve_file(key))
 
 
 @contextmanager

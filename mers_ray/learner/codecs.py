@@ -39,7 +39,7 @@ class Shrinking(Codec):
     """A codec that can also store an image at a smaller size."""
 
     side: PositiveInt | Literal["full"] = "full"
-    """Store the image with its shorter side at so many pixels, and enlarge it again for replay."""
+    """A number stores the image with its shorter side at that length. It is enlarged again for replay."""
 
     def pack(self, picture: Image.Image) -> bytes:
         raise NotImplementedError

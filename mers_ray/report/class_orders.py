@@ -19,6 +19,7 @@ def over_class_orders(results: Results) -> Results:
 
     Each seed's result is its mean over the orders, so the errors hold for those orders. A seed that lacks an order has
     no result. With a single seed, the orders take the place of seeds. A sweep with one order is refused.
+    An averaged run has the `run_id` of its first order, so its predictions, losses and network are that order's.
 
     Runs at one order are more alike than runs at different orders, so orders × seeds must not count as that many
     independent samples.
@@ -58,7 +59,17 @@ def _mean(outcomes: list[Outcome], wanted: int) -> Outcome:
         status="finished",
         metrics={key: float(np.mean([outcome.metrics[key] for outcome in outcomes])) for key in common},
         curve=np.mean([outcome.curve or [] for outcome in outcomes], axis=0).tolist(),
+        step_curve=_mean_by_step([outcome.step_curve or [] for outcome in outcomes]),
+        class_tests=first.class_tests,
+        scored_episodes=first.scored_episodes,
         matrix=[np.mean(of_episode, axis=0).tolist() for of_episode in rows] or None,
         conditions={key: sorted({one for run in outcomes for one in run.conditions[key]}) for key in first.conditions},
         adopted=sorted({part for outcome in outcomes for part in outcome.adopted}),
     )
+
+
+def _mean_by_step(curves: list[list[tuple[int, float]]]) -> list[tuple[int, float]] | None:
+    """Return the mean at each step that all the curves have."""
+    by_step = [dict(curve) for curve in curves]
+    common = [step for step in by_step[0] if all(step in curve for curve in by_step)]
+    return [(step, float(np.mean([curve[step] for curve in by_step]))) for step in common] or None

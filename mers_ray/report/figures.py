@@ -17,7 +17,7 @@ from mers_ray.common.byte_sizes import limit_in_bytes
 from mers_ray.report.marking import figure_notes, is_marked, ring
 from mers_ray.report.results import Results
 from mers_ray.report.style import MARKERS, Plot, Styles, add_legend, label_rows, log_axis, panels, shortened, wrapped
-from mers_ray.report.tables import METRIC_NAMES, bounds_for, cells, sizes_of
+from mers_ray.report.tables import METRIC_NAMES, bounds_for, sizes_of
 from mers_ray.results.bounds import scored_note
 from mers_ray.results.marks import marked
 from mers_ray.results.names import full_arm_name
@@ -98,7 +98,7 @@ def by_buffer_size(view: View) -> Iterator[Plot]:
             else:
                 panel.errorbar(means["mean"], [row], xerr=means["sem"], capsize=2, **view.styles[arm])
                 ring(panel, means["mean"], [row], means.is_marked)
-        for bound in bounds_for(view.results, cells(view.results, metric), view.table).to_dict("records"):
+        for bound in bounds_for(view.results, metric, view.table).to_dict("records"):
             line, name = panel.axhline if is_curve else panel.axvline, marked(bound["arm"], bound["marks"])
             line(bound["mean"], color="grey", linestyle=BOUND_LINES[bound["arm"]], label=name)
             if bound["scored_episodes"]:

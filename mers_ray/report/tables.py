@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mers_ray.common.errors import InputError, suggest
 from mers_ray.report.formats import Entry, Sheet
 from mers_ray.report.results import CELL, Results, places
 from mers_ray.results.bounds import (
@@ -100,6 +101,10 @@ def paper_table(results: Results, metric: str = "faa", table: str | None = None)
     """
     frame = cells(results, metric)
     frame = frame[~frame.is_bound]
+    if frame.empty:
+        raise InputError("the sweep has only bounds, so it has no such table. `cells` has their results.")
+    if table and table not in set(frame.table):
+        raise InputError(f"the sweep has no table {table!r}. {suggest(table, frame.table.unique())}")
     frame = frame[frame.table == (table or frame.table.iloc[0])]
     text = frame.assign(text=[cell_entry(row).text for row in frame.to_dict("records")])
     wide = text.pivot(index="buffer_size", columns="arm", values="text")
@@ -118,19 +123,19 @@ def cell_text(mean: float, stderr: float, marks: str = "") -> str:
     return marked(f"{mean:.2f}" if np.isnan(stderr) else f"{mean:.2f} ± {stderr:.2f}", marks)
 
 
-def bounds_for(results: Results, frame: pd.DataFrame, table: str) -> pd.DataFrame:
-    """Return the rows of `frame` for the bounds whose other settings equal those of the table's runs.
+def bounds_for(results: Results, metric: str, table: str) -> pd.DataFrame:
+    """Return the `cells` of the bounds whose other settings equal those of the table's runs.
 
-    Joint training is scored by this table's episodes. If that changes its score, `scored_episodes` is their number.
+    Joint training's accuracy is scored by this table's episodes. If that changes it, `scored_episodes` is their number.
     """
-    runs = results.runs
+    runs, frame = results.runs, cells(results, metric)
     ours = results.settings[runs[(runs.table == table) & ~runs.is_bound].run_id.iloc[0]]
     bounds, rows = frame[frame.is_bound], []
     for place, row in zip(places(bounds), bounds.to_dict("records"), strict=True):
         cell = results.cells[place]
         if stands_beside(cell.settings, ours) and not np.isnan(row["mean"]):
             row["scored_episodes"] = 0
-            if is_joint(cell.settings):
+            if is_joint(cell.settings) and metric in ("faa", "aaa"):
                 row.update(_scored_by_episodes(cell, episodes_of(ours)).items())
             rows.append(row)
     return pd.DataFrame(rows, columns=[*frame.columns, "scored_episodes"]).drop_duplicates("arm")
@@ -149,7 +154,7 @@ def metric_sheets(results: Results, metric: str) -> list[Sheet]:
             notes = [f"{unit}. There is one seed, so there is no standard error. Bold: the best."]
         if not group.is_complete.all():
             notes.append("A cell that lacks seeds is never bold, and the best is the best of the others.")
-        bounds = bounds_for(results, frame, str(table))
+        bounds = bounds_for(results, metric, str(table))
         notes += [f"With {row['arm']}: {cell_entry(row).text}." for row in bounds.to_dict("records")]
         notes += [scored_note(episodes) for episodes in bounds.scored_episodes if episodes]
         notes += explanations([results.cells[place].marks for place in places(group) + places(bounds)])
@@ -228,7 +233,10 @@ def _seed_lists(frame: pd.DataFrame, runs: pd.DataFrame) -> list[str]:
 def _scored_by_episodes(joint: Cell, episodes: Episodes) -> dict[str, Any]:
     """Score joint training by these episodes. The result is empty if their test sets all have one size."""
     finished = [outcome for outcome in joint.outcomes.values() if outcome.status == "finished"]
-    scores = [accuracy_by_episodes(run.class_hits, run.class_tests, episodes) for run in finished]
+    # A mean over class orders has no hits by class, and keeps the score that it has.
+    scores = [
+        accuracy_by_episodes(run.class_hits, run.class_tests, episodes) if run.class_hits else None for run in finished
+    ]
     if all(score is None for score in scores):
         return {}
     values = pd.Series(

@@ -96,6 +96,7 @@ class Merge:
                 runs[run_id] = settings
         content = ours.model_dump() | {"runs": runs, "shared": sorted({*ours.shared, *theirs.shared})}
         content |= {"adopted": theirs.adopted | ours.adopted, "labels": theirs.labels | ours.labels}
+        content["tuning"] = {key: list(dict.fromkeys([*own, *getattr(theirs.tuning, key)])) for key, own in ours.tuning}
         return RunList.model_validate(
             content | {"lower_is_better": sorted({*ours.lower_is_better, *theirs.lower_is_better})}
         )

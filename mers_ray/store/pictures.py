@@ -15,7 +15,7 @@ SHEET_CLASSES, SHEET_EXEMPLARS, SHEET_TILE = 10, 8, 32
 
 def exemplar_sheet(exemplars: Sequence[np.ndarray], read: Callable[[np.ndarray], np.ndarray]) -> bytes:
     """Return a PNG with a row of exemplars for each class, the best ranked first. Unused places are white."""
-    rows = [indices[:SHEET_EXEMPLARS] for indices in exemplars[:SHEET_CLASSES] if len(indices)]
+    rows = [indices[:SHEET_EXEMPLARS] for indices in exemplars if len(indices)][:SHEET_CLASSES]
     sheet = Image.new("RGB", (SHEET_TILE * max(map(len, rows)), SHEET_TILE * len(rows)), "white")
     for row, indices in enumerate(rows):
         for column, pixels in enumerate(read(indices)):

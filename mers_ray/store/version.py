@@ -1,5 +1,8 @@
 """The release's version, and the formats of the files that it stores.
 
+`runs/store/` is the record of what has been computed. MLflow, `results.csv` and the report are made from it. Every
+later release will open a folder of formats 1, 2 and 3, and the tests keep one of each to check that.
+
 ## Format 3
 
 Every file is written under a temporary name and then renamed. JSON files and `.pt` files have a `format` number, and a

@@ -18,6 +18,7 @@ from mers_ray.learner.buffer_policies import Balanced
 from mers_ray.learner.byte_shares import deal_bytes
 from mers_ray.learner.codecs import Jpeg, Raw, WebP
 from mers_ray.store.folder import Store
+from mers_ray.store.pictures import exemplar_sheet
 from mers_ray.training.networks import Backbone
 from tests.support import BUDGETED, CPU, METHODS, finish, job_of, jobs_of, numbers, plan_of, write_sweep
 
@@ -236,3 +237,9 @@ def test_the_recipe_is_short_for_its_settings_and_yields_to_those_that_are_given
     assert settings(recipe="none") == settings()
     with pytest.raises(InputError, match=r"base\.recipe: there is no recipe 'compakt'.*compact"):
         settings(recipe="compakt")
+
+
+def test_the_exemplar_sheet_passes_over_classes_without_a_place():
+    exemplars = [np.arange(0)] * 10 + [np.arange(2)]
+    sheet = exemplar_sheet(exemplars, lambda indices: np.zeros((len(indices), 4, 4, 3), np.uint8))
+    assert Image.open(io.BytesIO(sheet)).size == (64, 32)

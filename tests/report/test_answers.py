@@ -5,7 +5,9 @@ import pytest
 from scipy import stats
 
 from mers_ray import InputError, report
+from mers_ray.common.errors import InputError
 from mers_ray.report.answers import answers
+from mers_ray.report.class_orders import _mean_by_step
 from mers_ray.report.figures import View, matrices
 from mers_ray.report.formats import Entry, Sheet, latex
 from mers_ray.report.statistics import seeds_to_resolve
@@ -107,6 +109,9 @@ def test_averaging_over_class_orders_by_hand(seeds, expected, tmp_path):
     cells = report.cells(report.over_class_orders(report.load(tmp_path / "runs" / "sweep")))
     assert (cells["mean"][0], cells.stderr[0]) == pytest.approx(expected)
     assert cells.marks.tolist() == ["", "1 of 2"] and cells.table.nunique() == 1
+    assert _mean_by_step([[(5, 10), (10, 30)], [(5, 20)]]) == [(5, 15)]
+    with pytest.raises(InputError, match="no table 'ER'"):
+        report.paper_table(report.load(tmp_path / "runs" / "sweep"), table="ER")
 
 
 def test_a_hundred_episodes_have_a_matrix_and_no_title_is_drawn(tmp_path):

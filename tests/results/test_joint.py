@@ -5,7 +5,7 @@ from statistics import fmean
 import pytest
 
 from mers_ray.learner.evaluate import evaluate
-from mers_ray.report import cells, load
+from mers_ray.report import load
 from mers_ray.report.tables import bounds_for, metric_sheets
 from mers_ray.results.run_list import RunList, write_run_list
 from mers_ray.store.folder import Store
@@ -55,8 +55,9 @@ def test_each_table_scores_it_by_its_own_episodes(tmp_path):
     for sheet, (episodes, expected) in zip(tables, BY_EPISODES.items(), strict=True):
         assert f"With joint training: {expected:.2f}." in sheet.notes
         assert f"their {episodes} episodes" in " ".join(sheet.notes)
-        assert bounds_for(results, cells(results), sheet.data.table.iloc[0])["mean"].tolist() == [expected]
+        assert bounds_for(results, "faa", sheet.data.table.iloc[0])["mean"].tolist() == [expected]
     assert "every test image the same weight" in " ".join(bounds.notes)
+    assert bounds_for(results, "flops", tables[0].data.table.iloc[0])["mean"].tolist() == [0]  # no accuracy
 
 
 def test_it_may_have_its_own_epochs(tmp_path):

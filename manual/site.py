@@ -1,0 +1,16 @@
+"""A hook for MkDocs. It adds the README and the changelog, which lie outside docs/, to the site."""
+
+from pathlib import Path
+
+from mkdocs.config.defaults import MkDocsConfig
+from mkdocs.structure.files import File, Files
+
+OUTSIDE = {"README.md": "index.md", "CHANGELOG.md": "changelog.md"}
+
+
+def on_files(files: Files, config: MkDocsConfig) -> Files:
+    for source, page in OUTSIDE.items():
+        text = (Path(config.docs_dir).parent / source).read_text(encoding="utf-8")
+        text = text.replace("](docs/", "](").replace("](CHANGELOG.md", "](changelog.md")
+        files.append(File.generated(config, page, content=text))
+    return files
