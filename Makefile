@@ -1,10 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo quick test lint install
+.PHONY: demo quick test lint docs site install
 
 demo: install
-	$(BIN)/python -m mers_ray.sweep sweeps/quickstart.yaml
+	$(BIN)/python -m mers_ray.sweep sweeps/demo.yaml
 
 quick: install
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m 'not slow'
@@ -16,6 +16,14 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: install
+	$(BIN)/python -m manual
+	$(MAKE) site
+
+# It fails on a broken link or anchor.
+site: install
+	$(BIN)/mkdocs build
 
 install: .venv/installed
 

@@ -4,17 +4,13 @@ strict: true   # a broken link or anchor fails the build
 validation: {omitted_files: warn, absolute_links: warn, unrecognized_links: warn, anchors: warn}
 hooks: [manual/site.py]
 use_directory_urls: false
-theme:
-  name: material
-  font: false   # so that the pages fetch nothing from other hosts
-  features: [content.code.copy, navigation.sections, navigation.footer]
-markdown_extensions: [pymdownx.highlight, pymdownx.superfences, {toc: {permalink: true}}]
+# The colours of code are made here, so that the pages fetch nothing from other hosts.
+theme: {name: mkdocs, highlightjs: false, navigation_depth: 3}
+markdown_extensions: [{codehilite: {noclasses: true, guess_lang: false}}]
 nav:
-  - index.md
-  - tutorial.md
-  - glossary.md
-  - Running experiments: [sweep-files.md, running.md, report.md, tuning.md, gpus-and-clusters.md, python.md, keeping-results.md, sharing.md]
-  - Your own work: [data.md, manifests.md, extending.md, writing-a-method.md, training-components.md]
+  - Start: [index.md, tutorial.md, glossary.md]
+  - Running: [sweep-files.md, running.md, report.md, tuning.md, gpus-and-clusters.md, python.md, keeping-results.md, sharing.md]
+  - Your own: [data.md, manifests.md, extending.md, writing-a-method.md, training-components.md]
   - Studies: [reproducing.md, baselines.md, memory.md, budgeted.md]
   - Background: [methods.md, results.md, performance.md, architecture.md, changelog.md]
   - Reference: [reference/settings.md, reference/components.md, reference/python.md, reference/commands.md, reference/outputs.md, reference/sweeps.md]

@@ -39,7 +39,7 @@ def _outputs_page() -> Iterator[str]:
 
 def _sweeps_page() -> Iterator[str]:
     yield "# Shipped sweeps"
-    yield "They are in `sweeps/`, and run by their name, as in `mers-ray sweep demo`. A search's trials are not counted."
+    yield "They are in `sweeps/`, and run by name, as in `mers-ray sweep demo`. A search's trials are not counted."
     rows = []
     for path in sorted(SHIPPED.glob("*.yaml")):
         comment = takewhile(lambda line: line.startswith("#"), path.read_text(encoding="utf-8").splitlines())

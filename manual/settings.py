@@ -37,7 +37,7 @@ KINDS = {
 
 def settings_page() -> Iterator[str]:
     yield "# Settings"
-    yield "These keys go under `base` or `grid` in a [sweep file](../sweep-files.md). The defaults are the MERS paper's."
+    yield "These keys go under `base` or `grid` in a [sweep file](../sweep-files.md)."
     yield "## The run"
     yield table(COLUMNS, _rows("", {"": Scalars}))
     yield "Each of the next keys names a component, which may have settings of its own."

@@ -8,11 +8,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mers_ray import Codec, Embedding, sweep
+from manual.pages import REFERENCE, reference_pages
+from manual.papers import PAPERS
+from mers_ray import Codec, sweep
+from mers_ray.__main__ import main
 from mers_ray.common.registry import registered
-from mers_ray.config.entries import COMPONENTS, SECTIONS
+from mers_ray.config.yaml_input import read_yaml
 from mers_ray.driver.search.cells import make_cells
-from mers_ray.results.prices import Prices
+from mers_ray.report import compare, load
 from tests.support import ROOT, plan_of, read_rows, write_sweep
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -53,7 +56,7 @@ def test_the_example_sweep(examples):
 @pytest.mark.usefixtures("one_worker")
 def test_the_four_plugins_run_in_ray(examples):
     (command,) = blocks(ROOT / "docs" / "extending.md", "sh")
-    assert sweep.main(shlex.split(command)[3:]) == 0
+    assert sweep.main(shlex.split(command)[2:]) == 0
     rows = read_rows(examples / "runs" / "mine" / "results.csv")
     assert [(row["selector.start"], row["embeddings.pixels.side"]) for row in rows] == [
         (start, side) for start in ("centre", "random") for side in "24"
@@ -74,26 +77,30 @@ def test_select_in_a_plain_loop(examples, capsys):
     assert exemplars == 50 and percent > 75
 
 
-def test_the_reference_names_every_component_and_setting():
-    pages = "sweep-files.md", "budgeted.md", "data.md", "manifests.md", "memory.md", "baselines.md"
-    text = "".join((ROOT / "docs" / page).read_text(encoding="utf-8") for page in pages)
-    components = [item for base in (Embedding, *COMPONENTS.values()) for item in registered(base).items()]
-    classes = [Prices, *SECTIONS.values(), *(cls for _, cls in components)]
-    words = {name for name, _ in components} | {field for cls in classes for field in cls.model_fields}
-    assert not [word for word in words if not re.search(rf"[`.]{word}[`:]", text)]
-    assert not [path.name for path in (ROOT / "sweeps").iterdir() if f"`{path.name}`" not in text]
+def test_the_reference_is_that_of_todays_code():
+    pages = reference_pages()
+    assert [name for name, text in pages.items() if (REFERENCE / name).read_text("utf-8") != text] == [], "make docs"
+    assert [address for address in PAPERS.values() if address not in "".join(pages.values())] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https:)([\w./-]+)[)#]", page.read_text(encoding="utf-8"))
-    assert not [target for target in targets if not (page.parent / target).exists()]
+def test_the_readme_shows_the_real_demo(examples):
+    assert read_yaml(examples / "demo.yaml") == read_yaml(ROOT / "sweeps/demo.yaml")
+
+
+@pytest.mark.usefixtures("one_worker")
+def test_the_tutorial_as_printed(examples, capsys):
+    (examples / "demo.yaml").unlink()
+    for command in "".join(blocks(ROOT / "docs/tutorial.md", "sh")).splitlines():
+        assert main(shlex.split(command)[1:]) == 0
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "compare: 9 runs, 3 finished" in printed and "compare: 15 runs, 11 finished" in printed
+    assert compare(load("runs/demo")).low.item() > 0
+    assert "Random & MERS & Ours" in (examples / "runs/compare/report/tables/faa_er_ace.tex").read_text()
 
 
 def test_every_sweep_command_in_the_docs_is_valid(examples, capsys):
     text = "\n".join(block for page in PAGES for block in blocks(page, "sh")).replace("\\\n", "")
-    commands = re.findall(r"-m mers_ray\.sweep (.*)", text)
-    (examples / "sweeps").symlink_to(ROOT / "sweeps")
+    commands = re.findall(r"mers-ray sweep (.*)", text)
     assert len(commands) > 3
     for command in commands:
         assert sweep.main([*shlex.split(command, comments=True), "--dry-run"]) == 0, capsys.readouterr().err

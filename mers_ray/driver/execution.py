@@ -16,9 +16,9 @@ from mers_ray.driver.ray.start import local_ray
 from mers_ray.driver.search.state import Search
 from mers_ray.jobs.footprint import footprint
 from mers_ray.jobs.job import Job
-from mers_ray.jobs.making import spec_of
 from mers_ray.jobs.order import in_running_order
 from mers_ray.jobs.placement import room_for, slots_for
+from mers_ray.jobs.spec import spec_of
 from mers_ray.results.run_names import RunNames
 from mers_ray.store.records import TrialRecord
 from mers_ray.tracking.tracker import Tracker

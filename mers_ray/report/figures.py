@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
 from math import ceil
 from typing import Any
 
@@ -16,65 +14,18 @@ from matplotlib.ticker import MaxNLocator
 from mers_ray.common.byte_sizes import limit_in_bytes
 from mers_ray.report.marking import figure_notes, is_marked, ring
 from mers_ray.report.results import Results
-from mers_ray.report.style import MARKERS, Plot, Styles, add_legend, label_rows, log_axis, panels, shortened, wrapped
+from mers_ray.report.style import MARKERS, Plot, add_legend, label_rows, log_axis, panels, shortened, wrapped
 from mers_ray.report.tables import METRIC_NAMES, bounds_for, sizes_of
+from mers_ray.report.view import View
 from mers_ray.results.bounds import scored_note
 from mers_ray.results.marks import marked
 from mers_ray.results.names import full_arm_name
-from mers_ray.results.run_list import output_folder
-from mers_ray.store.folder import Store
-from mers_ray.store.records import RunRecord
 
 MOST_PANELS = 12
 DAGGERED = "With †"  # a star would be read as significance
 ABLATED = re.compile(r"selector\.(delta|sigma|alpha).*")
 BOUND_LINES = {"no replay": ":", "joint training": "--", "unlimited memory": "-."}
 BARS = "Bars are one standard error over seeds, and a point without one has a single seed."
-
-
-@dataclass(frozen=True)
-class View:
-    """The runs of one table, and the styles in which their arms are drawn."""
-
-    results: Results
-    table: str
-    styles: Styles
-
-    @cached_property
-    def planned(self) -> pd.DataFrame:
-        runs = self.results.runs
-        return runs[(runs.table == self.table) & ~runs.is_bound]
-
-    @cached_property
-    def runs(self) -> pd.DataFrame:
-        return self.planned[self.planned.status == "finished"]
-
-    @property
-    def title(self) -> str:
-        return self.label(self.table)
-
-    def label(self, arm: object) -> str:
-        return self.results.label(arm)
-
-    def notes(self, sizes: list | None = None, sign: str = "Ringed") -> list[str]:
-        """Return the notes on marks for a figure of these buffer sizes, or by default of all sizes."""
-        shown = self.planned if sizes is None else self.planned[self.planned.buffer_size.isin(sizes)]
-        return figure_notes(self.results, shown, sign)
-
-    @cached_property
-    def smallest(self) -> pd.DataFrame:
-        """The runs at the smallest buffer, where the selector matters most."""
-        return self.runs[self.runs.buffer_size == sizes_of(self.runs)[0]]
-
-    @cached_property
-    def store(self) -> Store:
-        assert self.results.folder is not None  # `write_report` has refused a sweep without one
-        return Store(output_folder(self.results.folder))
-
-    def records(self, runs: pd.DataFrame) -> dict[str, RunRecord]:
-        """Given one run of each arm, return by arm the records of those that have begun."""
-        records = {arm: self.store.record(run_id) for arm, run_id in zip(runs.arm, runs.run_id, strict=True)}
-        return {arm: record for arm, record in records.items() if record}
 
 
 def by_buffer_size(view: View) -> Iterator[Plot]:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from matplotlib.ticker import MaxNLocator
 
-from mers_ray.report.figures import View
 from mers_ray.report.style import Plot, add_legend, panels
+from mers_ray.report.view import View
 from mers_ray.results.losses import CLASSIFIER, trainings
 
 MOST_ARMS = 12

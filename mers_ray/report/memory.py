@@ -9,13 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from mers_ray.common.byte_sizes import limit_in_bytes
-from mers_ray.report.figures import BARS, View
+from mers_ray.report.figures import BARS
 from mers_ray.report.formats import Entry, Sheet
 from mers_ray.report.marking import ring
 from mers_ray.report.results import CELL, Results
 from mers_ray.report.spending import cost_text, costs
 from mers_ray.report.style import Plot, add_legend, panels
 from mers_ray.report.tables import METRIC_NAMES, cell_text, cells, mark_notes
+from mers_ray.report.view import View
 
 
 def frontier(results: Results) -> pd.DataFrame:

@@ -7,12 +7,13 @@ import pandas as pd
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from mers_ray.cli.terminal import duration
-from mers_ray.report.figures import BARS, MOST_PANELS, View, means_by
+from mers_ray.report.figures import BARS, MOST_PANELS, means_by
 from mers_ray.report.formats import Entry, Sheet
 from mers_ray.report.marking import figure_notes, is_marked, ring
 from mers_ray.report.results import CELL, Results, places
 from mers_ray.report.style import Plot, Styles, add_legend, label_rows, log_axis, panels
 from mers_ray.report.tables import METRIC_NAMES, mark_notes, sizes_of
+from mers_ray.report.view import View
 from mers_ray.results.marks import marked
 from mers_ray.results.metrics import FLOPS
 from mers_ray.results.names import table_name

@@ -25,6 +25,7 @@ from mers_ray.report.settings import settings_sheet, setup_sentence
 from mers_ray.report.spending import by_budget, by_compute, cost_sheets
 from mers_ray.report.style import RC, Plot, arm_styles
 from mers_ray.report.tables import METRIC_NAMES, metric_sheets, pretraining_sheets, unfinished_sheets
+from mers_ray.report.view import View
 from mers_ray.results.metrics import own_metrics
 
 MOST_TABLES_DRAWN = 6
@@ -82,7 +83,7 @@ def _sections(
     yield "Search", [*winner_sheets(results), *search_plots(results)]
     styles = arm_styles(results.runs.arm[~results.runs.is_bound])
     yield "Costs", [*cost_sheets(results), *by_budget(results, styles)]
-    views = [figures.View(results, table, styles) for table in _tables(results)[:MOST_TABLES_DRAWN]]
+    views = [View(results, table, styles) for table in _tables(results)[:MOST_TABLES_DRAWN]]
     if compares_bytes(results):
         yield "Memory", [*frontier_sheets(results), *_drawn([by_bytes], views)]
     for title, drawings in {
@@ -96,7 +97,7 @@ def _sections(
     yield "Missing and failed", unfinished_sheets(results)
 
 
-def _drawn(drawings: Sequence[Callable[[figures.View], Iterator[Plot]]], views: list[figures.View]) -> list[Plot]:
+def _drawn(drawings: Sequence[Callable[[View], Iterator[Plot]]], views: list[View]) -> list[Plot]:
     plots = [(view, plot) for draw in drawings for view in views for plot in draw(view)]
     return [Plot(f"{plot.name} {view.table}", plot.caption, plot.figure) for view, plot in plots]
 
@@ -104,7 +105,7 @@ def _drawn(drawings: Sequence[Callable[[figures.View], Iterator[Plot]]], views: 
 def _method_plots(together: Results) -> Iterator[Plot]:
     styles = arm_styles(together.runs.arm)
     for table in _tables(together)[:MOST_TABLES_DRAWN]:
-        view = figures.View(together, table, styles)
+        view = View(together, table, styles)
         yield from _drawn([figures.by_buffer_size, figures.over_episodes, figures.over_steps], [view])
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from mers_ray import InputError
-from mers_ray.jobs.making import JobSpec
+from mers_ray.jobs.spec import JobSpec
 from tests.commands.helpers import assert_mlflow_matches, run_sweep, store_state, tracked
 from tests.support import jobs_of, plan_of, read_rows, write_sweep
 

@@ -155,6 +155,7 @@ def test_files_as_people_type_them(typed, runs):
     ("name", "count", "trainings"),
     [
         ("quickstart", 16, 16),
+        ("cifar100_bytes", 225, 45),
         ("cifar100", 1050, 45),
         ("tinyimagenet", 700, 45),
         ("embeddings", 15 * 35, 90),

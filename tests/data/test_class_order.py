@@ -8,7 +8,8 @@ from mers_ray import InputError
 from mers_ray.config.yaml_input import parse_yaml
 from mers_ray.driver.search.best import write_best
 from mers_ray.driver.search.cells import make_cells
-from mers_ray.jobs.making import make_jobs, spec_of
+from mers_ray.jobs.making import make_jobs
+from mers_ray.jobs.spec import spec_of
 from tests.support import plan_of, write_image_folder
 
 PADDED = ["001", "002", "003", "004", "005", "006"]

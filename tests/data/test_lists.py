@@ -5,7 +5,8 @@ import pytest
 from mers_ray import InputError
 from mers_ray.data.cache import open_decoded
 from mers_ray.datasets.manifest import Manifest
-from mers_ray.jobs.making import make_jobs, spec_of
+from mers_ray.jobs.making import make_jobs
+from mers_ray.jobs.spec import spec_of
 from tests.data.trees import contents, write_tree
 from tests.support import plan_of, write_sweep
 

@@ -8,7 +8,8 @@ import torch
 
 from mers_ray import InputError
 from mers_ray.jobs.forecast import example_trainer
-from mers_ray.jobs.making import make_jobs, spec_of
+from mers_ray.jobs.making import make_jobs
+from mers_ray.jobs.spec import spec_of
 from mers_ray.report import __main__ as report
 from mers_ray.report import cells, load
 from mers_ray.store.checkpointer import Checkpointer

@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy, normalize
 import mers_ray
 from mers_ray import InputError
 from mers_ray.jobs.forecast import example_trainer
-from mers_ray.jobs.making import spec_of
+from mers_ray.jobs.spec import spec_of
 from mers_ray.learner.trainer import Trainer
 from mers_ray.report import __main__ as report
 from mers_ray.results.metrics import final_metrics

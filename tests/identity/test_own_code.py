@@ -9,7 +9,7 @@ import sys
 import pytest
 import torch
 
-from mers_ray.jobs.making import spec_of
+from mers_ray.jobs.spec import spec_of
 from mers_ray.store import checkpointer
 from mers_ray.store.folder import Store
 from tests.support import TINY_SSL, finish, job_of, jobs_of, plan_of

@@ -9,6 +9,7 @@ from mers_ray.report.comparisons import comparison_sheets, gain_sheets
 from mers_ray.report.spending import by_budget, by_compute
 from mers_ray.report.style import arm_styles
 from mers_ray.report.tables import metric_sheets, unfinished_sheets
+from mers_ray.report.view import View
 from mers_ray.report.writer import write_report
 from mers_ray.results.run_list import write_run_list
 from tests.report.made_up import ENVIRONMENT, find, run_list_of, save_run, save_runs, terminal
@@ -30,7 +31,7 @@ def made_up(out, values):
 
 
 def drawn(results, draw):
-    view = figures.View(results, results.runs.table[0], arm_styles(results.runs.arm))
+    view = View(results, results.runs.table[0], arm_styles(results.runs.arm))
     return [plot.figure for plot in draw(view)]
 
 

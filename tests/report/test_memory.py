@@ -1,9 +1,10 @@
 """Arms that are compared in bytes."""
 
 from mers_ray import report
-from mers_ray.report.figures import View, by_buffer_size
+from mers_ray.report.figures import by_buffer_size
 from mers_ray.report.memory import by_bytes, frontier_sheets
 from mers_ray.report.style import arm_styles
+from mers_ray.report.view import View
 from mers_ray.store.folder import Store
 from tests.report.made_up import run_list_of, save_run, terminal
 from tests.support import read_rows

@@ -132,8 +132,10 @@ def test_the_analysis_scripts_read_a_folder_or_mlflow(script, expected, folder, 
 
 
 def test_the_notebook_example(folder, tmp_path, capsys):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/report.md").read_text(encoding="utf-8"), re.DOTALL)
-    exec(example.replace('"runs/quickstart"', repr(str(folder))), names := {})
+    (example,) = re.findall(
+        r"```python\n# notebook.py(.*?)```", (ROOT / "docs/python.md").read_text(encoding="utf-8"), re.DOTALL
+    )
+    exec(example.replace('"runs/demo"', repr(str(folder))), names := {})
     assert "maxherding(model+simclr) sigma=1" in capsys.readouterr().out and len(names["gains"]) == 2 * 2 * 3
 
 

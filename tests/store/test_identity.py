@@ -11,7 +11,7 @@ from sklearn.decomposition import PCA
 
 from mers_ray import InputError
 from mers_ray.common.errors import ChangedError
-from mers_ray.jobs.making import JobSpec
+from mers_ray.jobs.spec import JobSpec
 from mers_ray.store.files import atomic_write, read_json, read_tensors
 from mers_ray.store.folder import Store
 from mers_ray.store.pictures import projection

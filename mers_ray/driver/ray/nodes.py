@@ -17,7 +17,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from mers_ray.common.errors import InputError, one_line
 from mers_ray.common.hardware import Hardware, this_machine
 from mers_ray.common.locks import ADVICE, is_locked, require_locks
-from mers_ray.jobs.making import JobSpec
+from mers_ray.jobs.spec import JobSpec
 
 T = TypeVar("T")
 

@@ -9,8 +9,8 @@ from rich.filesize import decimal
 
 from mers_ray.common.hardware import is_out_of_gpu_memory
 from mers_ray.config.resources import Resources
-from mers_ray.jobs.making import JobSpec
 from mers_ray.jobs.placement import Room, with_more_gpu, with_more_memory
+from mers_ray.jobs.spec import JobSpec
 
 RETRIES_AFTER_A_CRASH = 3
 

@@ -11,7 +11,7 @@ from mers_ray.common.errors import ChangedError
 from mers_ray.common.hardware import set_up_torch
 from mers_ray.common.registry import look_up
 from mers_ray.identity.components import code_of
-from mers_ray.jobs.making import load_plugins_once
+from mers_ray.jobs.spec import load_plugins_once
 from mers_ray.selectors.base import Selector
 from mers_ray.selectors.request import Request, Selection, rank_classes
 

@@ -20,8 +20,8 @@ from mers_ray.driver.search.space import Range
 from mers_ray.driver.search.state import Search
 from mers_ray.jobs.footprint import footprint
 from mers_ray.jobs.job import Job
-from mers_ray.jobs.making import spec_of
 from mers_ray.jobs.placement import room_for
+from mers_ray.jobs.spec import spec_of
 from mers_ray.store.records import TrialRecord
 
 FIRST_RUNG = 2  # after the first episode, all settings of selector and buffer still tie

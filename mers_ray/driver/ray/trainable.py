@@ -15,8 +15,8 @@ from mers_ray.common.hardware import is_out_of_gpu_memory, is_out_of_main_memory
 from mers_ray.common.imports import large_imports
 from mers_ray.driver.ray.ranking import rank_remotely
 from mers_ray.driver.ray.selector_pool import own_selector_actor
-from mers_ray.jobs.making import JobSpec
 from mers_ray.jobs.running import open_run, record_failure
+from mers_ray.jobs.spec import JobSpec
 from mers_ray.learner.run import Run
 from mers_ray.results.metrics import search_scores
 from mers_ray.store.folder import Store
