@@ -3,8 +3,8 @@ base:
   data: {name: digits, episodes: 5}
   model: {name: resnet18, width: 8}
   train: {epochs: 3, batch_size: 32, lr: 0.02, precision: fp32}
-  method: er_ace
+  method: icarl
   buffer_size: 10
 grid:
   selector: [random, maxherding]
-  seed: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19]
+  seed: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]

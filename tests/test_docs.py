@@ -95,7 +95,7 @@ def test_the_tutorial_as_printed(examples, capsys):
     printed = " ".join(capsys.readouterr().out.split())
     assert "compare: 9 runs, 3 finished" in printed and "compare: 15 runs, 11 finished" in printed
     assert compare(load("runs/demo")).low.item() > 0
-    assert "Random & MERS & Ours" in (examples / "runs/compare/report/tables/faa_er_ace.tex").read_text()
+    assert "Random & MERS & Ours" in (examples / "runs/compare/report/tables/faa_icarl.tex").read_text()
 
 
 def test_every_sweep_command_in_the_docs_is_valid(examples, capsys):
