@@ -1,8 +1,8 @@
 """A sweep's unique runs. Planning needs no data, Ray or MLflow."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mers_ray.common.errors import InputError, SettingError, one_line, suggest
@@ -19,7 +19,7 @@ from mers_ray.results.across_methods import method_arm
 from mers_ray.results.labels import label_of, parts_of
 from mers_ray.results.names import full_arm_name
 from mers_ray.results.prices import Prices
-from mers_ray.results.rows import varying_keys
+from mers_ray.results.rows import FlatSettings, varying_keys
 
 
 @dataclass(frozen=True)
@@ -96,14 +96,11 @@ def _check_labels(plan: Plan) -> None:
     if not plan.sweep.labels:
         return
     runs = [run.config.settings for run in plan.runs]
-    varying = varying_keys(runs)
-    arms = {full_arm_name(run, varying) for run in runs}
-    known = (
-        arms | {word for arm in (*arms, *map(method_arm, runs)) for word in parts_of(arm)} | set(map(method_arm, runs))
-    )
+    arms = _arms(runs)
+    # A label may also name an arm that `--set` has left out, or one of the extended file that the label comes from.
+    known = _names_in(runs).union(*map(_names_in, _wider_runs(plan.sweep)))
     for arm, entry in plan.sweep.labels.items():
-        # A label may name an arm that `--set` has left out, or one of the extended file that the label comes from.
-        if arm not in known and not (plan.sweep.overrides or entry.origin.inherited):
+        if arm not in known and not entry.origin.inherited:
             raise entry.origin.error(f"the sweep has no such arm. {suggest(arm, arms)}")
     by_label: dict[str, str] = {}
     for arm in sorted(arms):
@@ -111,3 +108,21 @@ def _check_labels(plan: Plan) -> None:
             raise InputError(
                 f"{plan.sweep.path}: labels: {other} and {arm} would both be called '{label}'. Change one."
             )
+
+
+def _arms(runs: Sequence[FlatSettings]) -> set[str]:
+    varying = varying_keys(runs)
+    return {full_arm_name(run, varying) for run in runs}
+
+
+def _names_in(runs: Sequence[FlatSettings]) -> set[str]:
+    """Return all that a label can stand for: the arms, with and without their method, and their parts."""
+    names = _arms(runs) | set(map(method_arm, runs))
+    return names | {part for name in names for part in parts_of(name)}
+
+
+def _wider_runs(sweep: SweepFile) -> Iterator[list[FlatSettings]]:
+    """Yield the runs without `--set`, and those without only its pins, since a file may be incomplete by itself."""
+    for wider in (replace(sweep, overrides={}), sweep.without_pins()) if sweep.overrides else ():
+        with suppress(SettingError):
+            yield [resolve(entries, bf16=False)[0].settings for entries in expand(wider)]

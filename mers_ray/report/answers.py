@@ -47,7 +47,8 @@ def _answer(results: Results, table: str, size: BufferSize, values: pd.DataFrame
     if not paired(differences).withheld:
         needed = seeds_to_resolve(1.0, differences.std())
         sentences.append(
-            f"It takes about {needed:,} seeds to resolve one point between the two best. There are {len(differences)}."
+            f"To detect a gap of just one point between the two best would take about {needed:,} seeds, "
+            f"where there are {len(differences)}."
         )
     if lacking := len(values.columns) - len(complete):
         sentences.append(f"That leaves out {lacking} of the {len(values.columns)} arms, for lack of seeds.")

@@ -104,6 +104,8 @@ def comparison_sheets(results: Results, metric: str, baseline: str | None) -> li
         f"Points, paired by seed, with a 95% t interval. p is Holm-corrected for {frame.p.count()} comparisons, "
         "and the intervals are not. Bold: p below 0.05, with no seed lacking."
     ]
+    if not frame.p.count():
+        notes = ["Points, paired by seed."]
     for (table, base), group in frame.groupby(["table", "baseline"], sort=False):
         rows, all_marks = [], []
         for row in group.to_dict("records"):

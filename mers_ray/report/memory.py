@@ -17,6 +17,8 @@ from mers_ray.report.spending import cost_text, costs
 from mers_ray.report.style import Plot, add_legend, panels
 from mers_ray.report.tables import METRIC_NAMES, cell_text, cells, mark_notes
 from mers_ray.report.view import View
+from mers_ray.results.run_list import output_folder
+from mers_ray.store.folder import Store
 
 
 def frontier(results: Results) -> pd.DataFrame:
@@ -47,7 +49,8 @@ def compares_bytes(results: Results) -> bool:
 def frontier_sheets(results: Results) -> list[Sheet]:
     notes = [
         "Bold: on the frontier, since no other row is as accurate with no more memory and no more compute. That goes "
-        "by the means, so a row within noise of another may be on it by chance. Memory is the buffer at its fullest."
+        "by the means, so a row within noise of another may be on it by chance. Images and memory are "
+        "those of the buffer at its fullest."
     ]
     sheets = []
     for table, group in frontier(results).groupby("table", sort=False):
@@ -57,16 +60,28 @@ def frontier_sheets(results: Results) -> list[Sheet]:
             texts = (
                 results.label(row["arm"]),
                 str(row["buffer_size"]),
+                _exemplar_count(results, row),
                 *spent,
                 cell_text(row["faa"], row["stderr"], row["marks"]),
             )
             rows.append([Entry(text, bold=row["on_frontier"]) for text in texts])
         title, columns = (
             f"Accuracy, memory and compute: {results.label(table)}",
-            ["Arm", "Buffer", "Memory", "FLOPs", "FAA"],
+            ["Arm", "Buffer", "Images", "Memory", "FLOPs", "FAA"],
         )
         sheets.append(Sheet(f"frontier {table}", title, columns, rows, notes + mark_notes(results, group), group))
     return sheets
+
+
+def _exemplar_count(results: Results, row: dict) -> str:
+    """Return the mean over a cell's runs, from the store. Runs of earlier releases did not record it."""
+    assert results.folder is not None
+    store, cell = Store(output_folder(results.folder)), results.finished
+    for key in CELL:
+        cell = cell[cell[key] == row[key]]
+    records = filter(None, map(store.record, cell.run_id))
+    counts = [max(episode.stored_images or 0 for episode in record.episodes) for record in records]
+    return f"{np.mean([count for count in counts if count]):,.0f}" if any(counts) else "–"
 
 
 def by_bytes(view: View) -> Iterator[Plot]:

@@ -31,11 +31,11 @@ def label_of(name: str, labels: Mapping[str, str]) -> str:
             return " ".join(
                 filter(None, [label_of(before.strip(), labels), labels[key], label_of(after.strip(), labels)])
             )
-    return PART.sub(lambda part: labels.get(part[0]) or _paper_name(part[0]), name)
+    return PART.sub(lambda part: labels.get(part[0]) or _paper_name(part[0], labels), name)
 
 
 def parts_of(name: str) -> list[str]:
-    return [*name.split(" "), *PART.findall(name)]
+    return [*name.split(" "), *PART.findall(name), *(part.partition("(")[0] for part in PART.findall(name))]
 
 
 def arm_colours(arms: Iterable[str]) -> dict[str, str]:
@@ -47,7 +47,7 @@ def arm_colours(arms: Iterable[str]) -> dict[str, str]:
     return colours | ({baseline: BASELINE_COLOUR} if baseline else {})
 
 
-def _paper_name(part: str) -> str:
+def _paper_name(part: str, labels: Mapping[str, str]) -> str:
     head, _, inside = part.removesuffix(")").partition("(")
     if "=" in part or not inside:
         return PAPER_NAMES.get(part, part)
@@ -55,5 +55,5 @@ def _paper_name(part: str) -> str:
     if head in MERS_NAMES and inner[0] == "model" and len(inner) > 1:
         name, inner = MERS_NAMES[head], [] if inner[1:] == ["simclr"] else inner[1:]
     else:
-        name, inner = PAPER_NAMES.get(head, head), [] if inner == ["model"] else inner
+        name, inner = labels.get(head) or PAPER_NAMES.get(head, head), [] if inner == ["model"] else inner
     return f"{name} ({', '.join(PAPER_NAMES.get(one, one) for one in inner)})" if inner else name

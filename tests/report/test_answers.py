@@ -41,7 +41,7 @@ def test_the_first_sentences(tmp_path):
         "With ER-ACE at buffer 8, Ours has the best final accuracy, 32.03%. "
         "It is 1.03 points ahead of the next best, Herding, which is within noise (95% interval -3.81 to +5.88). "
         "It is 11.03 points ahead of the baseline, Random, which is beyond noise (95% interval +10.89 to +11.18). "
-        "It takes about 32 seeds to resolve one point between the two best. There are 3. "
+        "To detect a gap of just one point between the two best would take about 32 seeds, where there are 3. "
         "That leaves out 1 of the 4 arms, for lack of seeds."
     ]
 
@@ -121,3 +121,11 @@ def test_a_hundred_episodes_have_a_matrix_and_no_title_is_drawn(tmp_path):
     (plot,) = matrices(View(results, "er_ace", arm_styles(results.runs.arm)))
     assert plot.figure.axes[0].images[0].get_array().shape == (100, 100)
     assert (plot.figure.get_suptitle(), plot.figure.get_label()) == ("", "ER-ACE, buffer 8")
+
+
+def test_a_label_may_name_a_selector_and_a_wrong_one_is_refused_beside_a_pin(tmp_path):
+    assert label_of("herding(model+simclr) herding(model)", {"herding": "Ours"}) == "Ours (model, SimCLR) Ours"
+    grid = {"selector": ["random", "herding"]}
+    assert plan_of(write_sweep(tmp_path, grid=grid, labels={"herding": "Ours"}), "selector=random").labels
+    with pytest.raises(InputError, match="no such arm"):
+        plan_of(write_sweep(tmp_path, grid=grid, labels={"teal": "Ours"}), "seed=1")

@@ -32,6 +32,7 @@ def test_the_frontier_by_hand(tmp_path):
             record = store.record(run_id)
             for episode in record.episodes:
                 episode.stored_bytes, episode.train_flops = stored, flops
+                episode.stored_images = 10 + 2 * settings["seed"]
             store.save_record(record)
 
     results = report.load(tmp_path / "runs" / "sweep")
@@ -43,6 +44,7 @@ def test_the_frontier_by_hand(tmp_path):
         ("random", "10 kB"),
     }
     assert [row[0].bold for row in frontier_sheets(results)[0].rows].count(True) == 3
+    assert [row[2].text for row in frontier_sheets(results)[0].rows] == ["10"] + ["11"] * 7
 
     view = View(results, "er_ace", arm_styles(results.runs.arm))
     memory, _ = next(by_bytes(view)).figure.axes
