@@ -72,4 +72,4 @@ def pytest_collection_modifyitems(items):
         if is_listed or "shared_ray" in item.fixturenames or "traces" in item.fixturenames:
             item.add_marker(pytest.mark.slow)
     # The long files first, so that neither worker is left with one at the end.
-    items.sort(key=lambda item: item.path.parent.name not in ("faults", "search", "report"))
+    items.sort(key=lambda item: item.path.parent.name not in ("faults", "search", "report", "tests"))

@@ -32,7 +32,9 @@ def assert_mlflow_matches(out, rows, episodes=3, name="sweep"):
 
 
 def store_state(out):
-    return {path: path.stat().st_mtime_ns for path in (out / "store").rglob("*.*")}
+    """Without the copies of plug-ins, which follow every edit."""
+    files = set((out / "store").rglob("*.*")) - set((out / "store/plugins").rglob("*"))
+    return {path: path.stat().st_mtime_ns for path in files}
 
 
 @contextmanager

@@ -52,11 +52,17 @@ def job_for(case, folder):
 def _run(job, folder):
     draws, losses, rates, vectors, changes, before_pretraining = [], [], [], [], [], []
 
+    # Only the images that a run uses are decoded. Draws are noted as positions among all that the data set has.
+    loaded = {image.tobytes(): index for index, image in enumerate(job.config.data.load().train_images)}
+    decoded = job.scenario.train_split.images
+    positions = torch.tensor([loaded[image.tobytes()] for image in decoded[np.arange(len(decoded))]])
+
     def step(trainer, drawn, real=Trainer.step):
         before = trainer.state.loss_sum.item()
         real(trainer, drawn)
         detail = drawn["is_new" if job.config.method.name == "naive" or trainer.episode.index < 0 else "slot"]
-        columns = [drawn["image"], drawn["label"], detail, drawn["augmentation.shift"], drawn["augmentation.mirrored"]]
+        columns = [positions[drawn["image"]], drawn["label"], detail]
+        columns += [drawn["augmentation.shift"], drawn["augmentation.mirrored"]]
         draws.append(hashlib.sha256(torch.column_stack(columns).numpy().tobytes()).hexdigest()[:8])
         losses.append(trainer.state.loss_sum.item() - before)
         rates.append(trainer.state.lr.item())

@@ -51,7 +51,7 @@ def test_only_seeds_are_ever_averaged(axis, tables, arms, tmp_path):
 def test_the_page_says_how_the_methods_were_trained_and_takes_one_as_its_baseline(tmp_path):
     folder_with(tmp_path, method=["icarl", "er"], selector=["random"])
     page = write_report(load(tmp_path / "runs/sweep"), baseline="icarl").read_text()
-    assert "against iCaRL Random: all methods" in page and "-5.00 [" in page
+    assert "against iCaRL Random: all methods" in page and "−5.00 [" in page
     assert "train.lr=0.02 for iCaRL Random; train.lr=0.1 for ER Random." in page
 
 

@@ -149,7 +149,8 @@ def test_a_finished_run_keeps_no_weights(tmp_path):
     job = job_of(tmp_path)
     finish(job, tmp_path)
     kept = sorted(path.name for path in (tmp_path / "store/runs" / job.run_id).iterdir())
-    assert kept == ["exemplars.png", "projection1.pt", "projection2.pt", "run.json"]
+    by_episode = ["losses2.json", "losses3.json", "predictions1.npz", "predictions2.npz", "predictions3.npz"]
+    assert kept == ["config.json", "exemplars.png", *by_episode, "projection1.pt", "projection2.pt", "run.json"]
     assert Store(tmp_path).projections(job.run_id, 1)["model"].shape == (32, 2)
     best = job.scenario.train[1][Store(tmp_path).record(job.run_id).episodes[0].exemplars[1][0]]
     second_row = np.asarray(Image.open(Store(tmp_path).sheet(job.run_id)))[32:64:4, :32:4, :1]

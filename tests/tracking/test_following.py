@@ -131,7 +131,9 @@ def test_artifacts_and_the_users_notes_follow_a_moved_folder(out, tmp_path, is_i
     first, second = shown(moved, run_list)
     client = client_of(moved)
     experiments = {experiment.name: experiment.experiment_id for experiment in client.search_experiments()}
-    assert experiments.keys() == {"Default", "sweep"} and len(client.search_runs([experiments["sweep"]])) == 2
+    assert (
+        experiments.keys() == {"Default", "sweep"} and len(client.search_runs([experiments["sweep"]])) == 3
+    )  # with the mean
     assert first.data.tags["mlflow.note.content"] == "my note"
     assert second.data.tags["mlflow.parentRunId"] == first.info.run_id
     assert [point.value for point in client.get_metric_history(second.info.run_id, "aa")] == [20] * 3
@@ -168,7 +170,11 @@ def test_a_server_that_0_2_0_filled_for_two_people_shows_no_run_twice(server, tm
     assert accuracies(runs) == [10, 15, 22] and runs[0].info.run_id == kept
     assert load("old", server.uri).runs.faa.tolist() == [10, 15]
     assert accuracies(shown(bob, bobs)) == [22]
-    assert accuracies(client_of(ann).search_runs([shared], order_by=["params.seed"])) == [10, 15]
+    assert accuracies(client_of(ann).search_runs([shared], order_by=["params.seed"])) == [
+        10,
+        15,
+        None,
+    ]  # and their mean
 
 
 def test_a_run_from_before_a_metric_gets_it_added_and_keeps_its_place(out, monkeypatch):

@@ -80,7 +80,7 @@ def test_the_runs_that_a_mended_fault_reaches_are_named_with_the_reason(capfd):
     lines = capfd.readouterr().out.splitlines()
     assert lines[0] == "others: 9 runs, 7 finished, 2 to do."
     logits, joint = (index for index, line in enumerate(lines) if line.startswith("Rerunning 1 run"))
-    assert "overwrote the stored logits" in lines[logits] and "derpp" in lines[logits + 1]
+    assert "overwrote the stored logits" in lines[logits] and "DER++" in lines[logits + 1]
     assert "data.stream=data" in lines[logits + 1]
     assert "joint training" in lines[joint] and "data.test_per_class=50" in lines[joint + 1]
 
@@ -104,7 +104,7 @@ def test_a_plugins_work_is_listed_and_needs_adopt(capfd):
     assert sweep.main(["plugged.yaml", "--dry-run"]) == 0
     printed = capfd.readouterr().out
     assert "2 runs, 0 finished" in printed and "cannot vouch for the selector stride" in printed
-    assert "--adopt-only stride,pixels" in printed and "stride (pixels, SimCLR), seed 1" in printed
+    assert "--adopt-only stride,pixels" in printed and "seed 1, stride (pixels, SimCLR)" in printed
     assert len(load(RUNS / "plugged").finished) == 1
 
     first_episode = Store(RUNS).record(list(read_run_list(RUNS / "plugged").runs)[1]).episodes[0]
