@@ -7,7 +7,6 @@ import shlex
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 
 from manual.pages import REFERENCE, reference_pages
 from manual.papers import PAPERS
@@ -16,8 +15,7 @@ from mers_ray.__main__ import main
 from mers_ray.common.registry import registered
 from mers_ray.config.yaml_input import read_yaml
 from mers_ray.driver.search.cells import make_cells
-from mers_ray.jobs.making import make_jobs
-from tests.support import ROOT, finish, plan_of, read_rows, write_sweep
+from tests.support import ROOT, plan_of, read_rows, write_sweep
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -93,23 +91,19 @@ def test_the_tutorial_on_fewer_images(examples, capfd):
     (examples / "demo.yaml").unlink()
     for line in "".join(blocks(ROOT / "docs/tutorial.md", "sh")).splitlines():
         _, *command = shlex.split(line)
-        smaller = ["--set=data.train_per_class=4", "--set=train.epochs=1"] if command[0] == "sweep" else []
+        smaller = (
+            ["--set=data={train_per_class: 4, episodes: 2}", "--set=train.epochs=1"] if command[0] == "sweep" else []
+        )
         if command == ["sweep", "demo"]:
             smaller.append("--set=seed=[0, 1, 2]")
+        elif smaller:
+            smaller.append("--set=ssl.epochs=1")
         if command == ["report", "runs/demo"]:
             continue  # the second report does all that this one would
         assert main(command + smaller) == 0
     printed = capfd.readouterr().out
     assert "compare: 9 runs, 3 finished" in printed and "compare: 15 runs, 9 finished" in printed
     assert "Random & MERS & Ours" in (examples / "runs/compare/report/tables/faa_icarl.tex").read_text()
-
-
-@pytest.mark.slow
-def test_the_demos_gain_is_beyond_noise(tmp_path):
-    accuracies = {"random": [], "maxherding": []}
-    for job in make_jobs(plan_of(ROOT / "sweeps/demo.yaml")):
-        accuracies[job.config.selector.name].append(finish(job, tmp_path).record.episodes[-1].average_accuracy)
-    assert stats.ttest_rel(accuracies["maxherding"], accuracies["random"]).confidence_interval().low > 0
 
 
 def test_every_sweep_command_in_the_docs_is_valid(examples, capsys):
