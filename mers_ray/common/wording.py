@@ -23,3 +23,7 @@ def in_lines(items: Sequence[str]) -> str:
     if len(items) > MOST_LINES:
         lines.append(f"and {len(items) - MOST_LINES:,} more")
     return "".join(f"\n  {line}" for line in lines)
+
+
+def shortened(name: str, most: int) -> str:
+    return name if len(name) <= most else f"{name[: most - 1]}…"

@@ -97,8 +97,10 @@ def _check_labels(plan: Plan) -> None:
         return
     runs = [run.config.settings for run in plan.runs]
     arms = _arms(runs)
+    known = _names_in(runs)
     # A label may also name an arm that `--set` has left out, or one of the extended file that the label comes from.
-    known = _names_in(runs).union(*map(_names_in, _wider_runs(plan.sweep)))
+    if not plan.sweep.labels.keys() <= known:  # resolving the whole grid again takes time
+        known = known.union(*map(_names_in, _wider_runs(plan.sweep)))
     for arm, entry in plan.sweep.labels.items():
         if arm not in known and not entry.origin.inherited:
             raise entry.origin.error(f"the sweep has no such arm. {suggest(arm, arms)}")

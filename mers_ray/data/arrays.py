@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from mers_ray.common.pictures import as_picture
 from mers_ray.data.image_size import common_size
 from mers_ray.data.images import as_rgb, fit
 
@@ -107,7 +108,7 @@ def _stacked(blocks: dict[str, list[np.ndarray]], side: int | None) -> dict[str,
     mode = "RGB" if any(channels == 3 for *_, channels in shapes) else "L"
 
     def fitted(image: np.ndarray) -> np.ndarray:
-        picture = Image.fromarray(image if image.shape[2] == 3 else image[..., 0]).convert(mode)
+        picture = as_picture(image).convert(mode)
         return fit(picture, width, height).reshape(height, width, -1)
 
     return {name: np.stack([fitted(image) for image in of_split]) for name, of_split in images.items()}

@@ -125,6 +125,11 @@ class Dataset(Component):
 SCENARIO_SETTINGS = frozenset(Dataset.model_fields) - {"name", "image_size"}
 
 
+def held_out_count(share: float, images: int) -> int:
+    """Return how many of a class's images become its test set: at least one, unless that would leave none."""
+    return min(max(1, round(share * images)), images - 1)
+
+
 def cache_folder() -> Path:
     """One folder per user, for downloads and decoded images."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "mers_ray"

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from mers_ray.common.pictures import as_picture
+from mers_ray.common.wording import shortened
 from mers_ray.data.scenario import Scenario
 
 TILE, GAP, CAPTION = 64, 4, 20  # pixels
@@ -26,13 +28,13 @@ def contact_sheet(scenario: Scenario) -> Image.Image:
     for label, name in enumerate(names):
         left, top = label // rows * CELL_WIDTH + GAP, label % rows * CELL_HEIGHT
         when = f"episode {episodes[label] + 1}" if episodes[label] >= 0 else "pretraining"
-        shown = name if len(name) <= MOST_LETTERS else f"{name[: MOST_LETTERS - 1]}…"
+        shown = shortened(name, MOST_LETTERS)
         pen.text((left, top + 2), f"{shown} ({when})", "black", font)
         train = scenario.train_split.images[_spread(scenario.train[label], TRAIN_TILES)]
         test = scenario.test_split.images[_spread(scenario.test[label], TEST_TILES)]
         for start, images in (left, train), (left + TRAIN_TILES * (TILE + GAP) + 3 * GAP, test):
             for place, pixels in enumerate(images):
-                image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
+                image = as_picture(pixels)
                 method = Image.Resampling.NEAREST if max(image.size) <= TILE else Image.Resampling.LANCZOS
                 sheet.paste(
                     ImageOps.contain(image, (TILE, TILE), method), (start + place * (TILE + GAP), top + CAPTION)

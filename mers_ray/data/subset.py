@@ -11,7 +11,7 @@ import numpy as np
 
 from mers_ray.common.errors import SettingError
 from mers_ray.common.wording import first_few
-from mers_ray.data.base import Dataset
+from mers_ray.data.base import Dataset, held_out_count
 from mers_ray.data.loaded import Labelled, Loaded
 from mers_ray.data.opening import ImageFile, file_bytes
 from mers_ray.data.order import chosen_classes
@@ -77,7 +77,7 @@ def _held_out(split: Labelled, classes: list[int], share: float) -> np.ndarray:
     for rows in by_class(split.labels, classes):
         hashes = [_content_hash(split.images[row]) for row in rows]
         distinct = sorted(set(hashes))
-        count = min(max(1, round(share * len(distinct))), len(distinct) - 1)
+        count = held_out_count(share, len(distinct))
         chosen = set(distinct[:count])
         is_test[rows] = [content in chosen for content in hashes]
     return is_test

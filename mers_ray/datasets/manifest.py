@@ -16,7 +16,7 @@ from pydantic import PositiveInt, field_validator
 from mers_ray.common.errors import InputError, suggest
 from mers_ray.common.registry import register
 from mers_ray.common.wording import in_lines
-from mers_ray.data.base import TEST_SHARE, Dataset, Splits, TestShare
+from mers_ray.data.base import TEST_SHARE, Dataset, Splits, TestShare, held_out_count
 from mers_ray.data.class_names import meaning, sorted_labels
 from mers_ray.datasets.image_list import COLUMNS, OPTIONAL_COLUMNS, ImageList, Row
 from mers_ray.datasets.listing import subfolders
@@ -235,5 +235,5 @@ def _with_test_images(rows: list[Row], share: float) -> Iterator[Row]:
         classes[row.label].append(row)
     for members in classes.values():
         members.sort(key=lambda row: (crc32(fsencode(row.path.rpartition("/")[2])), row.path))
-        count = min(max(1, round(share * len(members))), len(members) - 1)
+        count = held_out_count(share, len(members))
         yield from (row._replace(split="test" if place < count else "train") for place, row in enumerate(members))

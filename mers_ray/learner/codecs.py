@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 from pydantic import Field, PositiveInt
 
+from mers_ray.common.pictures import as_picture
 from mers_ray.common.registry import Component, register
 
 Quality = Annotated[int, Field(ge=0, le=100)]
@@ -48,7 +49,7 @@ class Shrinking(Codec):
         return Image.open(io.BytesIO(stored)).convert(mode)
 
     def encode(self, image: np.ndarray) -> bytes:
-        picture = Image.fromarray(image if image.shape[2] == 3 else image[..., 0])
+        picture = as_picture(image)
         return self.pack(picture.resize(self._stored_size(image.shape), Image.Resampling.LANCZOS))
 
     def decode(self, stored: bytes, shape: tuple[int, ...]) -> np.ndarray:

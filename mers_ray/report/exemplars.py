@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from PIL import Image
 
-from mers_ray.report.style import Plot, is_leftmost, panels, shortened, wrapped
+from mers_ray.common.wording import shortened
+from mers_ray.report.style import Plot, is_leftmost, panels, wrapped
 from mers_ray.report.view import View
 from mers_ray.results.names import NO_SELECTOR
 from mers_ray.store.pictures import SHEET_EXEMPLARS, SHEET_TILE

@@ -12,9 +12,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from mers_ray.common.byte_sizes import limit_in_bytes
+from mers_ray.common.wording import shortened
 from mers_ray.report.marking import figure_notes, is_marked, ring
 from mers_ray.report.results import Results
-from mers_ray.report.style import MARKERS, Plot, add_legend, label_rows, log_axis, panels, shortened, wrapped
+from mers_ray.report.style import MARKERS, Plot, add_legend, label_rows, log_axis, panels, wrapped
 from mers_ray.report.tables import METRIC_NAMES, bounds_for, sizes_of
 from mers_ray.report.view import View
 from mers_ray.results.bounds import scored_note

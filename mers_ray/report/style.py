@@ -9,6 +9,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from mers_ray.common.wording import shortened
 from mers_ray.results.labels import BASELINE_COLOUR, arm_colours
 
 MARKERS = "osD^vPX<"
@@ -97,10 +98,6 @@ def label_rows(figure: Figure, label: str) -> None:
 def wrapped(arm: str, width: int = 22) -> str:
     """Shorten and wrap a name, so that it fits as the title of a narrow panel."""
     return textwrap.fill(shortened(arm, 3 * width), width)
-
-
-def shortened(name: str, most: int) -> str:
-    return name if len(name) <= most else f"{name[: most - 1]}…"
 
 
 def log_axis(panel: Axes, ticks: list[float]) -> None:

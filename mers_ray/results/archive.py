@@ -4,12 +4,14 @@ import json
 import shlex
 import zipfile
 from collections import defaultdict
+from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from mers_ray.common.errors import InputError
 from mers_ray.common.wording import counted, first_few
+from mers_ray.results.rows import data_paths
 from mers_ray.results.run_list import FILE, RunList, output_folder, read_run_list
 from mers_ray.store.files import FORMAT, atomic_write
 from mers_ray.store.folder import Store
@@ -35,7 +37,7 @@ def write_archive(source: Path, file: Path | None) -> str:
     for run_id, record in records.items():
         runs[run_id]["train.precision"] = record.settings["train.precision"]
     own_files |= _take_files_along(list(runs.values()), list(records.values()))
-    contents = own_files | _results(store, run_list, source)
+    contents = own_files | _results(store, run_list, records.values(), source)
     contents["sweep.yaml"] = _sweep_file(run_list, list(runs.values()), list(records.values()))
     contents["README.txt"] = _readme(run_list, list(records.values()))
     contents["packages.txt"] = "".join(sorted({f"{one.name}=={one.version}\n" for one in metadata.distributions()}))
@@ -73,7 +75,7 @@ def _read(source: Path) -> tuple[Store, RunList]:
 def _plugin_files(store: Store, run_list: RunList) -> Contents:
     if not run_list.plugins:
         return {}
-    copies = store.root.joinpath(*Path(run_list.plugins[0]).parts[:2])
+    copies = store.folder_of_plugin(run_list.plugins[0])
     files = [file for file in sorted(copies.rglob("*")) if file.is_file() and "__pycache__" not in file.parts]
     return {f"plugins/{file.relative_to(copies)}": file for file in files}
 
@@ -106,14 +108,13 @@ def _take_files_along(runs: list[dict[str, Any]], records: list[RunRecord]) -> C
     return contents
 
 
-def _results(store: Store, run_list: RunList, source: Path) -> Contents:
+def _results(store: Store, run_list: RunList, records: Iterable[RunRecord], source: Path) -> Contents:
     """Return the results, laid out as an output folder, without shared weights and embeddings."""
     files = [
         file for run_id in run_list.runs for file in store.run_folder(run_id).glob("[!.]*") if file.name not in LEFT_OUT
     ]
-    for run_id in run_list.runs:
-        record = store.record(run_id)
-        files += map(store.curve_file, (record.shared or {}).values() if record else ())
+    for record in records:
+        files += map(store.curve_file, (record.shared or {}).values())
     files += map(store.search_file, run_list.tuning.searches)
     files += [file for file in _plugin_files(store, run_list).values() if isinstance(file, Path)]
     contents: Contents = {f"runs/store/{file.relative_to(store.root)}": file for file in files if file.is_file()}
@@ -152,12 +153,7 @@ def _sweep_file(run_list: RunList, runs: list[dict[str, Any]], records: list[Run
 def _readme(run_list: RunList, records: list[RunRecord]) -> str:
     environments = [one for record in records for one in (record.environment, *record.other_environments)]
     versions = {key: sorted({one[key] for one in environments if key in one}) for one in environments for key in one}
-    paths = {
-        key: value
-        for run in run_list.runs.values()
-        for key, value in run.items()
-        if key.startswith("data.") and str(value).startswith("/")
-    }
+    paths = {key: path for run in run_list.runs.values() for key, path in data_paths(run).items()}
     data = "".join(f" --set {key}=YOUR_COPY_OF_{shlex.quote(Path(value).name)}" for key, value in paths.items())
     name = shlex.quote(run_list.name)
     lines = [

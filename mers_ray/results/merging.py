@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mers_ray.results.reader import read_outcomes
+from mers_ray.results.rows import data_paths
 from mers_ray.results.run_list import (
     FILE,
     RunList,
@@ -81,7 +82,7 @@ class Merge:
     def _joined(self, ours: RunList, theirs: RunList) -> RunList:
         """Join two run lists. A run whose settings ours has already is left out, or one seed would count twice."""
         runs, taken = dict(ours.runs), {_key(settings): run_id for run_id, settings in ours.runs.items()}
-        paths = {record.data: _paths(ours.runs[one]) for one in ours.runs if (record := self._ours.record(one))}
+        paths = {record.data: data_paths(ours.runs[one]) for one in ours.runs if (record := self._ours.record(one))}
         for run_id, settings in theirs.runs.items():
             if run_id in runs or (record := self._theirs.record(run_id)) is None:
                 continue
@@ -108,10 +109,6 @@ def _numbers(record: RunRecord) -> list[Any]:
 
 def _key(settings: dict[str, Any]) -> str:
     return repr(sorted(settings.items()))
-
-
-def _paths(settings: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in settings.items() if key.startswith("data.") and str(value).startswith("/")}
 
 
 def _copy_if_absent(source: Path, target: Path) -> None:

@@ -107,3 +107,8 @@ def _as_text(value: Any) -> Any:
 
 def _whole(key: str) -> str:
     return ".".join(key.split(".", 2)[:2]) if key.startswith("selector.") else key
+
+
+def data_paths(settings: FlatSettings) -> dict[str, Any]:
+    """Return the settings that say where the data lies, which is different on another machine."""
+    return {key: value for key, value in settings.items() if key.startswith("data.") and str(value).startswith("/")}

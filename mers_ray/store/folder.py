@@ -189,6 +189,10 @@ class Store:
     def weights_file(self, run_id: str) -> Path:
         return self._file(run_id, "weights.pt")
 
+    def folder_of_plugin(self, saved: str) -> Path:
+        """Return the folder that `save_plugins` made, given the path of one of its files within the store."""
+        return self.root.joinpath(*Path(saved).parts[:2])
+
     def config_file(self, run_id: str) -> Path:
         """Return the path of a sweep file that describes this run alone."""
         return self._file(run_id, "config.json")

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
+from mers_ray.common.pictures import as_picture
+
 if TYPE_CHECKING:
     from torch import Tensor
 
@@ -19,7 +21,7 @@ def exemplar_sheet(exemplars: Sequence[np.ndarray], read: Callable[[np.ndarray],
     sheet = Image.new("RGB", (SHEET_TILE * max(map(len, rows)), SHEET_TILE * len(rows)), "white")
     for row, indices in enumerate(rows):
         for column, pixels in enumerate(read(indices)):
-            image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
+            image = as_picture(pixels)
             method = Image.Resampling.NEAREST if max(image.size) <= SHEET_TILE else Image.Resampling.LANCZOS
             sheet.paste(image.resize((SHEET_TILE, SHEET_TILE), method), (column * SHEET_TILE, row * SHEET_TILE))
     content = io.BytesIO()

@@ -112,7 +112,7 @@ class RunView:
     def write_artifacts(self, folder: Path, store: Store) -> None:
         config: dict[str, Any] = {"base": self.settings}  # also a sweep file
         if self.plugins:
-            copies = store.root.joinpath(*Path(self.plugins[0]).parts[:2])
+            copies = store.folder_of_plugin(self.plugins[0])
             config["plugins"] = [f"plugins/{(store.root / one).relative_to(copies)}" for one in self.plugins]
             # Only code is copied. Other files that a plug-in reads may be too private for a shared server.
             for source in copies.rglob("*.py"):
